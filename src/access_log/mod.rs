@@ -48,12 +48,18 @@ pub struct Output {
 pub struct OpenError(PathBuf, io::Error);
 
 enum Job {
-    /// Whether it was transient.
-    Write(Arc<SessionRecord>, bool),
-    /// Whether to load the history too.
-    Switch(Option<Output>, bool),
+    Write {
+        record: Arc<SessionRecord>,
+        is_transient: bool,
+    },
+    Switch {
+        output: Option<Output>,
+        loads_history: bool,
+    },
     /// The sender is dropped once all earlier jobs are done.
-    Flush { _receipt: mpsc::Sender<()> },
+    Flush {
+        _receipt: mpsc::Sender<()>,
+    },
 }
 
 impl Output {
@@ -94,7 +100,7 @@ impl AccessLog {
 
     /// Switches to a config's `output`. Its history is loaded if it is new, unless an earlier
     /// process has `handed_over` the sessions in it.
-    pub fn follow(
+    pub fn reconfigure(
         &mut self,
         settings: Option<&config::AccessLog>,
         output: Option<Output>,
@@ -107,7 +113,8 @@ impl AccessLog {
                 .inspect_err(|error| error!(%error, "cannot start the access log"))
                 .ok();
         }
-        self.jobs.as_ref().map(|jobs| jobs.send(Job::Switch(output, is_new && !handed_over)));
+        let loads_history = is_new && !handed_over;
+        self.jobs.as_ref().map(|jobs| jobs.send(Job::Switch { output, loads_history }));
     }
 
     /// Waits briefly until the sessions that have closed are written.
@@ -130,7 +137,7 @@ impl AccessLog {
                 return lost.inc();
             }
             backlog.fetch_add(1, Relaxed);
-            let _ = queue.send(Job::Write(record.clone(), is_transient));
+            let _ = queue.send(Job::Write { record: record.clone(), is_transient });
         };
         self.shared.registry.on_close.get_or_init(|| Box::new(on_close));
         Ok(sender)
@@ -148,7 +155,7 @@ impl Writer {
         let (mut output, errors) = (None::<Output>, Throttle::for_warnings());
         for job in jobs {
             match job {
-                Job::Write(record, is_transient) => {
+                Job::Write { record, is_transient } => {
                     self.backlog.fetch_sub(1, Relaxed);
                     let Some(Err(error)) =
                         output.as_mut().map(|it| it.write(&record, is_transient))
@@ -160,10 +167,10 @@ impl Writer {
                         error!(%error, suppressed, "cannot write the access log");
                     }
                 }
-                Job::Switch(next, loads) => {
+                Job::Switch { output: next, loads_history } => {
                     output = next;
                     let history = output.iter().flat_map(|it| &it.history);
-                    history.filter(|_| loads).for_each(|it| it.load(&self.registry));
+                    history.filter(|_| loads_history).for_each(|it| it.load(&self.registry));
                 }
                 Job::Flush { .. } => {}
             }

@@ -43,7 +43,7 @@ struct Request {
 }
 
 impl Certificates {
-    pub fn follow(&mut self, config: &Config, metrics: &Arc<Metrics>) {
+    pub fn reconfigure(&mut self, config: &Config, metrics: &Arc<Metrics>) {
         let has_tls_listener =
             config.routes.iter().flat_map(|it| &it.listeners).any(|it| it.secure);
         self.0.retain(|file, _| config.acme().any(|acme| acme.file == *file));

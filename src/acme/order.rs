@@ -34,7 +34,7 @@ const UNKNOWN_ACCOUNT: &str = "urn:ietf:params:acme:error:accountDoesNotExist";
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
-pub struct Failure {
+pub struct OrderError {
     pub why: String,
     /// Only then can the attempt have counted toward the CA's limits.
     pub has_reached_ca: bool,
@@ -51,7 +51,11 @@ struct CaClient {
     retry_after: Arc<AtomicI64>,
 }
 
-pub async fn renew(request: &Request, attempts: &Attempts, record: &Path) -> Result<(), Failure> {
+pub async fn renew(
+    request: &Request,
+    attempts: &Attempts,
+    record: &Path,
+) -> Result<(), OrderError> {
     let Request { acme, has_tls_listener } = request;
     let (dns, retry_after) = (Arc::default(), AtomicI64::new(-1).into());
     let client = CaClient { tls: acme.client.clone(), dns, retry_after };
@@ -64,7 +68,7 @@ pub async fn renew(request: &Request, attempts: &Attempts, record: &Path) -> Res
     let attempt = async {
         // This counts an order that a crash cuts short. It also shows that the certificate can be
         // saved, since a CA issues only a few for the same names in a week.
-        let cut_short = Failure { why: String::new(), has_reached_ca: true, retry_after: 0 };
+        let cut_short = OrderError { why: String::new(), has_reached_ca: true, retry_after: 0 };
         attempts.after(&cut_short, unix_time()).save(record).map_err(unwritable)?;
         let _listener = (!has_tls_listener).then(listen).transpose()?;
         let pem = obtain(acme, &client).await?;
@@ -79,7 +83,7 @@ pub async fn renew(request: &Request, attempts: &Attempts, record: &Path) -> Res
     let outcome = timeout(ORDER_TIMEOUT, attempt).await;
     outcome.unwrap_or_else(|_| Err("the CA did not finish the order".into())).map_err(|error| {
         let retry_after = client.retry_after.load(Relaxed);
-        Failure { why: error.to_string(), has_reached_ca: retry_after >= 0, retry_after }
+        OrderError { why: error.to_string(), has_reached_ca: retry_after >= 0, retry_after }
     })
 }
 

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::order::Failure;
+use super::order::OrderError;
 use crate::config::{parse_identity, validity};
 
 /// Each doubles with every failure in a row.
@@ -40,7 +40,7 @@ impl Attempts {
         stored.map(Self::restarted).unwrap_or_default()
     }
 
-    pub fn after(self, failure: &Failure, now: i64) -> Self {
+    pub fn after(self, failure: &OrderError, now: i64) -> Self {
         let first =
             if failure.has_reached_ca { FIRST_WAIT_IF_REFUSED } else { FIRST_WAIT_IF_UNREACHABLE };
         let wait = (first << self.failures.min(16)).min(LONGEST_WAIT);
@@ -65,8 +65,8 @@ impl Attempts {
 mod tests {
     use super::*;
 
-    fn refusal(retry_after: i64) -> Failure {
-        Failure { why: String::new(), has_reached_ca: true, retry_after }
+    fn refusal(retry_after: i64) -> OrderError {
+        OrderError { why: String::new(), has_reached_ca: true, retry_after }
     }
 
     #[test]

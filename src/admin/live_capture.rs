@@ -145,21 +145,21 @@ impl Streamer {
 
     fn send_backlog(&mut self, encoder: &mut LiveEncoder) -> Result<(), End> {
         let (backlog, mut chunk) = (self.capture.take(), Vec::new());
-        self.follow_settings(encoder)?;
+        self.apply_settings(encoder)?;
         self.missed += backlog.missed;
         for packet in backlog.packets {
             self.sent += u64::from(encoder.add(&mut chunk, packet));
             if chunk.len() >= CHUNK {
                 self.send(std::mem::take(&mut chunk))?;
                 // The client may have taken a long time over that.
-                self.follow_settings(encoder)?;
+                self.apply_settings(encoder)?;
             }
         }
         encoder.note_missed(backlog.missed);
         self.send(chunk)
     }
 
-    fn follow_settings(&mut self, encoder: &mut LiveEncoder) -> Result<(), End> {
+    fn apply_settings(&mut self, encoder: &mut LiveEncoder) -> Result<(), End> {
         if !self.settings.has_changed().map_err(|_| "the admin port closed")? {
             return Ok(());
         }
@@ -174,7 +174,7 @@ impl Streamer {
         if *token != self.token {
             return Err("the token changed");
         }
-        encoder.follow(routes);
+        encoder.reconfigure(routes);
         Ok(())
     }
 

@@ -34,7 +34,7 @@ struct RouteDecoder {
 struct NoDecoderError;
 
 impl LiveEncoder {
-    pub fn follow(&mut self, routes: &[RoutePlan]) {
+    pub fn reconfigure(&mut self, routes: &[RoutePlan]) {
         let new = |plan: &RoutePlan| {
             let sessions = LruCache::new(MAX_DECODED_SESSIONS);
             (plan.name.clone(), RouteDecoder { plan: plan.clone(), decoders: None, sessions })

@@ -87,7 +87,7 @@ struct AppliedConfig {
 
 impl Admin {
     /// Serves on the calling thread's runtime, which must not run before the first
-    /// [`follow`](Self::follow). `/readyz` fails until [`set_ready`](Self::set_ready).
+    /// [`reconfigure`](Self::reconfigure). `/readyz` fails until [`set_ready`](Self::set_ready).
     pub(crate) fn start(
         socket: std::net::TcpListener,
         shared: Arc<SharedState>,
@@ -152,7 +152,7 @@ impl Admin {
     }
 
     /// Switches to a newly applied config.
-    pub fn follow(&self, config: &Config, plan: &Plan, relay: &Relay) {
+    pub fn reconfigure(&self, config: &Config, plan: &Plan, relay: &Relay) {
         let (token, hosts) = (config.admin_token.clone(), relay.hosts().clone());
         let routes = RouteInfo::list_from(config, plan, relay.ports());
         self.live_settings

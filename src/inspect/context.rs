@@ -92,7 +92,7 @@ impl FlowContext {
 
     /// Loads the scripts afresh if the recording proxy has reloaded, since that resets their
     /// globals. If they no longer load, the old ones stay, as they would have live.
-    pub fn follow_generation(&mut self, generation: u64) {
+    pub fn set_generation(&mut self, generation: u64) {
         if std::mem::replace(&mut self.generation, generation) != generation
             && let Ok(programs) = self.route.plan.load()
         {

@@ -135,7 +135,7 @@ fn open(packet: &CapturedPacket, note: &PacketComment, context: &mut FlowContext
         context.store().calendar.set(Moment::START, Duration::ZERO);
         // The proxy admitted the client, so any earlier kick had expired.
         context.route.rules.shared.lockouts.lift_kick(&info.route, info.client);
-        context.follow_generation(generation(introduction));
+        context.set_generation(generation(introduction));
         let is_member = info.room.get().is_some() && upstream == Transport::Udp;
         let kind = SessionKind { is_recorded: true, upstream, is_framed, is_member };
         let mut session = context.open_session(info.clone(), kind, server, now);
@@ -159,7 +159,7 @@ fn generation(comment: Option<&Rc<SessionComment>>) -> u64 {
 fn reload(flow: &mut Flow, packet: &CapturedPacket, context: &mut FlowContext) {
     if let Some(session) = &mut flow.session {
         catch_up(session, flow.last_seen, context);
-        context.follow_generation(generation(packet.introduction));
+        context.set_generation(generation(packet.introduction));
         session.reload_programs(&context.route.programs, flow.last_seen);
     }
     flow.move_to((*flow.client.info).clone(), packet.introduction.cloned());

@@ -1,5 +1,5 @@
-//! The datagrams that wait for one member, queued so that one sender's flood costs no other sender
-//! its room or its turn.
+//! A member's receive queue. Each sender has its own share, so a flood from one cannot crowd out
+//! the others.
 
 use std::collections::VecDeque;
 use std::net::IpAddr;

@@ -36,20 +36,21 @@ struct State {
 #[derive(Default)]
 struct Inbox {
     datagrams: FairQueue,
-    connections: Vec<Connection>,
-    is_roster_known: bool,
+    connections: Vec<IncomingConnection>,
+    has_current_members: bool,
     waker: Option<Waker>,
 }
 
 /// Another member's TCP connection to a port. It is refused if this is dropped.
-pub struct Connection {
+pub struct IncomingConnection {
     pub from: SocketAddrV4,
     pub port: u16,
     pub accept: oneshot::Sender<Box<dyn Link + Send>>,
 }
 
-/// One connection's hold on what comes for its member. The member is away once this is dropped.
-pub struct Receiver {
+/// Receives a member's datagrams and TCP connections for one client connection. The member is away
+/// once this is dropped.
+pub struct MemberReceiver {
     pub room: Arc<Room>,
     pub member: Arc<Member>,
     connection: u32,
@@ -81,7 +82,7 @@ impl Member {
             && let waiting = inbox.connections.iter().filter(|it| it.from.ip() == from.ip())
             && waiting.count() < MAX_WAITING_CONNECTIONS
         {
-            inbox.connections.push(Connection { from, port, accept });
+            inbox.connections.push(IncomingConnection { from, port, accept });
             inbox.wake();
         }
         link
@@ -91,20 +92,20 @@ impl Member {
         self.has_arrived.load(Relaxed)
     }
 
-    pub(super) fn hears(&self, port: u16) -> bool {
+    pub(super) fn has_bound_udp(&self, port: u16) -> bool {
         self.state.lock().ports.udp.contains(&port)
     }
 
-    /// The port need not be bound, because the member's word of it can be overtaken by a reply.
+    /// The port need not be bound yet, because a reply can arrive before the page's `PORTS` frame.
     pub(super) fn deliver(&self, packet: Packet, limit: usize) -> Result<(), Reason> {
         let mut state = self.state.lock();
         let inbox = state.inbox.as_mut().ok_or(Reason::ClientAway)?;
         inbox.datagrams.push(packet, limit).then(|| inbox.wake()).ok_or(Reason::QueueFull)
     }
 
-    pub(super) fn note_roster_change(&self) {
+    pub(super) fn note_members_changed(&self) {
         if let Some(inbox) = &mut self.state.lock().inbox {
-            inbox.is_roster_known = false;
+            inbox.has_current_members = false;
             inbox.wake();
         }
     }
@@ -116,14 +117,14 @@ impl Inbox {
     }
 }
 
-impl Receiver {
+impl MemberReceiver {
     /// Takes over from the member's earlier connections. `connection` is how often the member had
     /// resumed by then, since connections on different workers may get here in any order.
     pub fn attach(room: Arc<Room>, member: Arc<Member>, connection: u32) -> Self {
         let mut state = member.state.lock();
         if connection >= state.connection {
             state.connection = connection;
-            state.inbox.get_or_insert_default().is_roster_known = false;
+            state.inbox.get_or_insert_default().has_current_members = false;
         }
         drop(state);
         if !member.has_arrived.swap(true, Relaxed) {
@@ -137,7 +138,7 @@ impl Receiver {
     }
 
     /// Takes the connections that wait, and has `waker` woken for whatever comes next.
-    pub fn take_connections(&self, waker: &Waker) -> Vec<Connection> {
+    pub fn take_connections(&self, waker: &Waker) -> Vec<IncomingConnection> {
         let connections = self.with_inbox(|inbox| {
             inbox.waker = Some(waker.clone());
             take(&mut inbox.connections)
@@ -151,8 +152,9 @@ impl Receiver {
     }
 
     /// Whether members have come or gone since the last call. The first call returns true.
-    pub fn take_roster_change(&self) -> bool {
-        self.with_inbox(|inbox| !std::mem::replace(&mut inbox.is_roster_known, true)) == Some(true)
+    pub fn take_members_changed(&self) -> bool {
+        self.with_inbox(|inbox| !std::mem::replace(&mut inbox.has_current_members, true))
+            == Some(true)
     }
 
     fn with_inbox<T>(&self, act: impl FnOnce(&mut Inbox) -> T) -> Option<T> {
@@ -165,7 +167,7 @@ impl Receiver {
     }
 }
 
-impl Drop for Receiver {
+impl Drop for MemberReceiver {
     fn drop(&mut self) {
         let waiting = self.with_state(|state| state.inbox.take()).flatten();
         self.room.undelivered.inc_by(waiting.map_or(0, |inbox| inbox.datagrams.count()));
@@ -185,8 +187,8 @@ mod tests {
         let (ip, undelivered) = (Ipv4Addr::new(10, 0, 0, 1), IntCounter::new("n", "n").unwrap());
         let room = Arc::new(Room::new(RoomId(1), None, Subnet::of(ip).unwrap(), undelivered));
         let member = room.add(ip, 1);
-        let newer = Receiver::attach(room.clone(), member.clone(), 2);
-        drop(Receiver::attach(room.clone(), member.clone(), 1));
+        let newer = MemberReceiver::attach(room.clone(), member.clone(), 2);
+        drop(MemberReceiver::attach(room.clone(), member.clone(), 1));
         (0..3).for_each(|_| member.deliver(Packet::default(), 1 << 20).unwrap());
         assert!(newer.next_datagram().is_some());
         drop(newer);

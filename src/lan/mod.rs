@@ -2,7 +2,7 @@
 //! members, on whichever workers they are. Nothing here touches a socket or a clock.
 //!
 //! A member is a session. Its datagrams go through its own pipeline, and then straight to the
-//! receiver's [`Receiver`], which the receiver's connection drains. So each meets one pipeline.
+//! receiver's [`MemberReceiver`], which the receiver's connection drains. So each meets one pipeline.
 
 mod fair_queue;
 mod member;
@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 
 use crate::metrics::RoomMetrics;
 use crate::model::{JoinRequest, Reason, RoomAddress, RoomId, RoomKey};
-pub use member::{Connection, Member, Receiver};
+pub use member::{IncomingConnection, Member, MemberReceiver};
 pub use roles::Roles;
 pub use room::Room;
 pub use subnet::{Recipient, Subnet};
@@ -62,7 +62,7 @@ impl Rooms {
     /// limits apply to.
     pub fn join(
         self: &Arc<Self>,
-        JoinRequest { key, earlier }: JoinRequest,
+        JoinRequest { key, previous_ip }: JoinRequest,
         session: u64,
         client: IpAddr,
         limits: RoomLimits,
@@ -76,18 +76,23 @@ impl Rooms {
             Some(room) if room.key == Some(key) => room.clone(),
             None if table.by_id.len() < limits.rooms => {
                 let is_free = |subnet: &Subnet| !table.subnets.contains(subnet);
-                let mut subnets = Subnet::of(earlier).into_iter().chain(Subnet::all_from(key.id()));
+                let mut subnets =
+                    Subnet::of(previous_ip).into_iter().chain(Subnet::all_from(key.id()));
                 self.new_room(key.id(), Some(key), subnets.find(is_free).ok_or(Reason::RoomLimit)?)
             }
             _ => return Err(Reason::RoomLimit),
         };
-        let ip = room.free_address(earlier, limits.members).ok_or(Reason::RoomFull)?;
+        let ip = room.free_address(previous_ip, limits.members).ok_or(Reason::RoomFull)?;
         Ok(self.add(&mut table, room, ip, session, client))
     }
 
     /// Puts a session of a capture where it was. Its room has no key, and takes any destination,
     /// since a capture does not show who else was there.
-    pub fn restore(self: &Arc<Self>, address: RoomAddress, session: u64) -> Option<Membership> {
+    pub fn add_from_capture(
+        self: &Arc<Self>,
+        address: RoomAddress,
+        session: u64,
+    ) -> Option<Membership> {
         let (mut table, subnet) = (self.table.lock(), Subnet::of(address.ip)?);
         let known = table.by_id.get(&address.room).filter(|room| room.subnet == subnet).cloned();
         let room = known.unwrap_or_else(|| self.new_room(address.room, None, subnet));
@@ -95,7 +100,7 @@ impl Rooms {
     }
 
     /// Gives a member of an earlier process the address that it had there, if that is free.
-    pub fn readmit(
+    pub fn restore(
         self: &Arc<Self>,
         key: RoomKey,
         ip: Ipv4Addr,

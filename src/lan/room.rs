@@ -19,11 +19,11 @@ pub struct Room {
     pub key: Option<RoomKey>,
     pub(super) undelivered: IntCounter,
     roles: Mutex<Roles>,
-    roster: RwLock<Roster>,
+    table: RwLock<MemberTable>,
 }
 
 #[derive(Default)]
-struct Roster {
+struct MemberTable {
     members: BTreeMap<Ipv4Addr, Arc<Member>>,
     /// For each address that has been given up, how many departures there had been by then.
     vacated: HashMap<Ipv4Addr, u64>,
@@ -37,30 +37,35 @@ impl Room {
         subnet: Subnet,
         undelivered: IntCounter,
     ) -> Self {
-        Self { id, subnet, key, undelivered, roles: Mutex::default(), roster: RwLock::default() }
+        Self { id, subnet, key, undelivered, roles: Mutex::default(), table: RwLock::default() }
     }
 
     /// Those that have arrived, in the order of their addresses. A client has an address while
     /// scripts decide on it, and the others learn of it only afterwards.
     pub fn members(&self) -> Vec<Arc<Member>> {
-        self.roster.read().members.values().filter(|it| it.has_arrived()).cloned().collect()
+        self.table.read().members.values().filter(|it| it.has_arrived()).cloned().collect()
     }
 
     pub fn member(&self, ip: Ipv4Addr) -> Option<Arc<Member>> {
-        self.roster.read().members.get(&ip).cloned()
+        self.table.read().members.get(&ip).cloned()
     }
 
     pub fn has_member(&self, ip: Ipv4Addr) -> bool {
-        self.roster.read().members.contains_key(&ip)
+        self.table.read().members.contains_key(&ip)
     }
 
     pub fn size(&self) -> usize {
-        self.roster.read().members.len()
+        self.table.read().members.len()
     }
 
     /// How many other members would hear a broadcast to `port`.
-    pub fn audience(&self, sender: Ipv4Addr, port: u16) -> usize {
-        self.roster.read().members.values().filter(|it| it.ip != sender && it.hears(port)).count()
+    pub fn broadcast_receivers(&self, sender: Ipv4Addr, port: u16) -> usize {
+        self.table
+            .read()
+            .members
+            .values()
+            .filter(|it| it.ip != sender && it.has_bound_udp(port))
+            .count()
     }
 
     /// Whether the member at `from` is the game's server in the flow that `first` begins.
@@ -82,15 +87,15 @@ impl Room {
         packet: &Packet,
         limit: usize,
     ) -> Result<(), Reason> {
-        let roster = self.roster.read();
-        roster.members.get(&to).ok_or(Reason::NoMember)?.deliver(as_received(sender, packet), limit)
+        let table = self.table.read();
+        table.members.get(&to).ok_or(Reason::NoMember)?.deliver(as_received(sender, packet), limit)
     }
 
     /// Hands a datagram to every other member that has bound its port, and that has room for it.
     pub fn broadcast(&self, sender: Ipv4Addr, packet: &Packet, limit: usize) {
         let packet = as_received(sender, packet);
-        for member in self.roster.read().members.values() {
-            let is_for_it = member.ip != sender && member.hears(packet.room_port);
+        for member in self.table.read().members.values() {
+            let is_for_it = member.ip != sender && member.has_bound_udp(packet.room_port);
             if is_for_it && member.deliver(packet.clone(), limit).is_err() {
                 self.undelivered.inc();
             }
@@ -98,31 +103,31 @@ impl Room {
     }
 
     pub(super) fn announce_change(&self) {
-        self.roster.read().members.values().for_each(|member| member.note_roster_change());
+        self.table.read().members.values().for_each(|member| member.note_members_changed());
     }
 
     /// An address that was given up is used again as late as can be, since games may still be
     /// sending to it. So `wanted` is granted only if nobody has had it.
     pub(super) fn free_address(&self, wanted: Ipv4Addr, most: usize) -> Option<Ipv4Addr> {
-        let Roster { members, vacated, .. } = &*self.roster.read();
+        let MemberTable { members, vacated, .. } = &*self.table.read();
         let free = self.subnet.members().filter(|ip| !members.contains_key(ip));
         free.min_by_key(|ip| (vacated.get(ip), *ip != wanted)).filter(|_| members.len() < most)
     }
 
     pub(super) fn add(&self, ip: Ipv4Addr, session: u64) -> Arc<Member> {
         let member = Arc::new(Member::new(ip, session));
-        self.roster.write().members.insert(ip, member.clone());
+        self.table.write().members.insert(ip, member.clone());
         member
     }
 
     /// Returns how many members are left.
     pub(super) fn remove(&self, member: &Arc<Member>) -> usize {
-        let mut roster = self.roster.write();
-        roster.members.retain(|_, it| !Arc::ptr_eq(it, member));
-        roster.departures += 1;
-        let (departures, left) = (roster.departures, roster.members.len());
-        roster.vacated.insert(member.ip, departures);
-        drop(roster);
+        let mut table = self.table.write();
+        table.members.retain(|_, it| !Arc::ptr_eq(it, member));
+        table.departures += 1;
+        let (departures, left) = (table.departures, table.members.len());
+        table.vacated.insert(member.ip, departures);
+        drop(table);
         if member.has_arrived() {
             self.announce_change();
         }

@@ -20,9 +20,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Its thread ends when it is dropped.
-pub struct ListWatcher(Sender<Assignment>);
+pub struct ListWatcher(Sender<WatchRequest>);
 
-struct Assignment {
+struct WatchRequest {
     lists: Vec<Arc<List>>,
     on_change: Box<dyn Fn(&List) + Send>,
 }
@@ -40,30 +40,30 @@ struct WatchedList {
 
 impl ListWatcher {
     pub fn start(metrics: Arc<Metrics>, clock: fn() -> Moment) -> io::Result<Self> {
-        let (assignments, receiver) = mpsc::channel();
+        let (requests, receiver) = mpsc::channel();
         thread::Builder::new()
             .name("lists".into())
             .spawn(move || run(&receiver, &metrics, clock))?;
-        Ok(Self(assignments))
+        Ok(Self(requests))
     }
 
     /// Watches these lists from now on. `on_change` is called for each now, and after its changes.
-    pub fn follow(&self, lists: Vec<Arc<List>>, on_change: impl Fn(&List) + Send + 'static) {
-        let _ = self.0.send(Assignment { lists, on_change: Box::new(on_change) });
+    pub fn reconfigure(&self, lists: Vec<Arc<List>>, on_change: impl Fn(&List) + Send + 'static) {
+        let _ = self.0.send(WatchRequest { lists, on_change: Box::new(on_change) });
     }
 }
 
-fn run(assignments: &Receiver<Assignment>, metrics: &Metrics, clock: fn() -> Moment) {
+fn run(requests: &Receiver<WatchRequest>, metrics: &Metrics, clock: fn() -> Moment) {
     let _ = lower_thread_priority();
     let (mut watched, mut events) = (Vec::new(), None);
     let mut on_change: Box<dyn Fn(&List) + Send> = Box::new(|_| {});
     loop {
         let timeout = if watched.is_empty() { Duration::MAX } else { POLL_INTERVAL };
-        match assignments.recv_timeout(timeout) {
-            Ok(assignment) => {
-                on_change = assignment.on_change;
-                assignment.lists.iter().for_each(|list| on_change(list));
-                watched = reassign(watched, assignment.lists, metrics, clock());
+        match requests.recv_timeout(timeout) {
+            Ok(request) => {
+                on_change = request.on_change;
+                request.lists.iter().for_each(|list| on_change(list));
+                watched = replace_watched(watched, request.lists, metrics, clock());
                 events = events.or_else(|| watched.first().and_then(|_| open_events()));
             }
             Err(RecvTimeoutError::Timeout) => {}
@@ -91,7 +91,7 @@ fn open_events() -> Option<WriteEvents> {
 }
 
 /// Lists that were watched before go on as they were.
-fn reassign(
+fn replace_watched(
     mut earlier: Vec<WatchedList>,
     lists: Vec<Arc<List>>,
     metrics: &Metrics,

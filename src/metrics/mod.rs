@@ -94,7 +94,11 @@ impl Metrics {
     }
 
     /// Exports a newly applied config's worker count, and each route's session limit from `caps`.
-    pub fn follow<'a>(&self, workers: usize, caps: impl Iterator<Item = (&'a str, Option<u64>)>) {
+    pub fn reconfigure<'a>(
+        &self,
+        workers: usize,
+        caps: impl Iterator<Item = (&'a str, Option<u64>)>,
+    ) {
         self.workers.set(workers as i64);
         let caps = caps.filter_map(|(route, cap)| Some((route, cap? as i64)));
         self.replace_series("sessions_max", "The cap on open sessions.", caps);

@@ -42,7 +42,7 @@ struct ServerFile {
 
 impl ServerFiles {
     /// Returns the work of watching the files of these routes.
-    pub fn follow(&mut self, routes: &[RoutePlan]) -> impl Future<Output = ()> + use<> {
+    pub fn watch(&mut self, routes: &[RoutePlan]) -> impl Future<Output = ()> + use<> {
         let file_of =
             |route: &RoutePlan| match (route.rules.servers.discovery(), &route.rules.upstream) {
                 (Some(Discovery::File(path)), Upstream::Fixed(list)) => {
@@ -181,7 +181,7 @@ impl ServerFile {
 }
 
 /// Ends at once unless the route's upstream is an SRV name.
-pub async fn follow_srv(route: RoutePlan) {
+pub async fn watch_srv(route: RoutePlan) {
     let (servers, Upstream::Fixed(list)) = (&route.rules.servers, &route.rules.upstream) else {
         return;
     };

@@ -32,7 +32,7 @@ const LEAST_LOOK_UP_TIME: Duration = Duration::from_secs(1);
 pub struct Monitor(watch::Sender<Vec<RoutePlan>>);
 
 impl Monitor {
-    /// It does nothing before the first [`follow`](Self::follow).
+    /// It does nothing before the first [`reconfigure`](Self::reconfigure).
     pub fn start() -> io::Result<Self> {
         let ((routes, updates), (report, started)) =
             (watch::channel(Vec::new()), std::sync::mpsc::channel());
@@ -50,11 +50,11 @@ impl Monitor {
         started.recv().expect("the thread reports before it ends").map(|()| Self(routes))
     }
 
-    pub fn follow(&self, plan: &Plan) {
+    pub fn reconfigure(&self, plan: &Plan) {
         self.0.send_replace(plan.routes.clone());
     }
 
-    /// Stops all work until the next [`follow`](Self::follow).
+    /// Stops all work until the next [`reconfigure`](Self::reconfigure).
     pub fn pause(&self) {
         self.0.send_replace(Vec::new());
     }
@@ -65,7 +65,7 @@ async fn run(mut updates: watch::Receiver<Vec<RoutePlan>>) {
     while updates.changed().await.is_ok() {
         let routes = updates.borrow_and_update().clone();
         tasks.shutdown().await;
-        tasks.spawn_local(files.follow(&routes));
+        tasks.spawn_local(files.watch(&routes));
         for route in routes {
             if route.has_timer {
                 tasks.spawn_local(run_timer(route.clone()));
@@ -73,7 +73,7 @@ async fn run(mut updates: watch::Receiver<Vec<RoutePlan>>) {
             if let Some(check) = route.config.health.clone() {
                 tasks.spawn_local(check_health(route.clone(), check));
             }
-            tasks.spawn_local(discovery::follow_srv(route));
+            tasks.spawn_local(discovery::watch_srv(route));
         }
     }
 }

@@ -183,7 +183,7 @@ impl ProbeLink<'_> {
                 }
                 _ if !packets.is_empty() => Ok(packets),
                 Ok(ReadStatus::Waiting) => return Poll::Pending,
-                Ok(ReadStatus::More | ReadStatus::Moved(_)) => {
+                Ok(ReadStatus::More | ReadStatus::TransportChanged(_)) => {
                     cx.waker().wake_by_ref();
                     return Poll::Pending;
                 }

@@ -14,7 +14,7 @@ use futures_util::FutureExt;
 use super::Route;
 use crate::config::Upstream;
 use crate::decode::Reading;
-use crate::lan::{Receiver, Recipient};
+use crate::lan::{MemberReceiver, Recipient};
 use crate::model::{
     Direction, Moment, Packet, PacketEvent, Reason, SessionInfo, Stage, Tags, Transport, Verdict,
 };
@@ -49,7 +49,7 @@ struct Open {
     /// Where the server is known to be. It stands in for a fixed upstream and for any name.
     found_at: Option<SocketAddr>,
     _unconfirmed_host: Option<Arc<UnconfirmedHost>>,
-    receiver: Option<Receiver>,
+    receiver: Option<MemberReceiver>,
 }
 
 /// What has happened since the caller's last input.
@@ -104,7 +104,8 @@ impl OfflineSession {
         let pipeline = pipeline.map_err(|refusal| refusal.reason)?;
         // A capture has no use for what its members receive.
         let membership = pipeline.membership().filter(|it| it.room.key.is_some());
-        let receiver = membership.map(|it| Receiver::attach(it.room.clone(), it.member.clone(), 0));
+        let receiver =
+            membership.map(|it| MemberReceiver::attach(it.room.clone(), it.member.clone(), 0));
         let mut session = Session::new(pipeline, Transcript::default(), now);
         session.assume_ideal_links();
         self.open =
@@ -251,7 +252,7 @@ impl OfflineSession {
     }
 
     /// The member's hold on its room, while its session is open.
-    pub fn receiver(&self) -> Option<&Receiver> {
+    pub fn receiver(&self) -> Option<&MemberReceiver> {
         self.open.as_ref()?.receiver.as_ref()
     }
 
@@ -353,7 +354,7 @@ impl Open {
 }
 
 /// Hands a member's datagram to the others. Their queues have no limit, since the caller empties them.
-fn switch(Receiver { room, member, .. }: &Receiver, packet: &Packet) {
+fn switch(MemberReceiver { room, member, .. }: &MemberReceiver, packet: &Packet) {
     match packet.server.and_then(|to| room.subnet.recipient(to.ip())) {
         Some(Recipient::Member(to)) => _ = room.send(member.ip, to, packet, usize::MAX),
         Some(Recipient::Everyone) => room.broadcast(member.ip, packet, usize::MAX),

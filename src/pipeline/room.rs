@@ -57,7 +57,7 @@ impl ClientCheck<'_> {
                 rooms.join(request, id, client_prefix(client), limits)?
             }
             TargetRequest::Restore(address) => {
-                rooms.restore(address, id).ok_or(Reason::NoMember)?
+                rooms.add_from_capture(address, id).ok_or(Reason::NoMember)?
             }
             _ => return Ok(None),
         };
@@ -172,7 +172,7 @@ impl Pipeline {
                 }
                 let servers = (0..lan.hosts.len()).filter(|&index| is_served(index)).count();
                 // The packet itself has paid for the first receiver.
-                let receivers = room.audience(member.ip, to.port()) + servers;
+                let receivers = room.broadcast_receivers(member.ip, to.port()) + servers;
                 (1..receivers).try_for_each(|_| self.charge_request(size, None, now))?;
                 self.membership().inspect(|membership| membership.count_broadcast());
                 Ok(())

@@ -116,7 +116,7 @@ impl Rules {
     }
 
     /// Closes the sessions that a change to `list` has shut out.
-    pub fn follow_list(&self, list: &List) {
+    pub fn apply_list(&self, list: &List) {
         if self.client_filter.uses(list) {
             let denied = self.index.iter(None).filter(|it| !self.admits_address(it.client.ip()));
             denied.for_each(|it| it.mailbox.send(Command::Close(Reason::ClientDenied).into()));

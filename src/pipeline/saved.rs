@@ -125,7 +125,7 @@ impl Pipeline {
 
     fn rejoin(&self, key: RoomKey) -> Option<Box<RoomState>> {
         let ((_, rooms), SessionInfo { id, client, room, .. }) = (self.rules.lan()?, &*self.info);
-        rooms.readmit(key, room.get()?.ip, *id, client_prefix(client.ip())).map(RoomState::new)
+        rooms.restore(key, room.get()?.ip, *id, client_prefix(client.ip())).map(RoomState::new)
     }
 
     /// Leaves out the servers that the rules refuse.

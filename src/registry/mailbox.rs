@@ -81,7 +81,7 @@ struct State {
     waker: Option<Waker>,
     is_closed: bool,
     has_task: bool,
-    is_moving: bool,
+    is_handing_over: bool,
 }
 
 /// Where to say that a message has been acted on, if its sender waits for that.
@@ -149,12 +149,12 @@ impl Mailbox {
 
     /// A session that is on its way to another process reads no mail until the upgrade has ended. The
     /// upgrade waits for its requests to move to be dropped, so meanwhile none is kept.
-    pub fn set_moving(&self, is_moving: bool) {
+    pub fn set_handing_over(&self, is_handing_over: bool) {
         let mut state = self.state.lock();
-        state.is_moving = is_moving;
+        state.is_handing_over = is_handing_over;
         state
             .messages
-            .retain(|(message, _)| !(is_moving && matches!(message, Message::HandOver(_))));
+            .retain(|(message, _)| !(is_handing_over && matches!(message, Message::HandOver(_))));
     }
 
     /// Lets go of the waker too, which holds the memory of the session's whole task.
@@ -165,8 +165,8 @@ impl Mailbox {
 
     fn push(&self, message: Message, receipt: Receipt) {
         let mut state = self.state.lock();
-        let has_moved = state.is_moving && matches!(message, Message::HandOver(_));
-        if !state.is_closed && !has_moved {
+        let is_repeat = state.is_handing_over && matches!(message, Message::HandOver(_));
+        if !state.is_closed && !is_repeat {
             state.messages.push((message, receipt));
             self.is_quiet.store(false, Relaxed);
             state.waker.iter().for_each(Waker::wake_by_ref);
@@ -197,10 +197,10 @@ mod tests {
         let waits_for_earlier = ask_to_move();
         mailbox.send(Message::Reload);
         assert!(waits_for_earlier());
-        mailbox.set_moving(true);
+        mailbox.set_handing_over(true);
         assert!(!waits_for_earlier() && !ask_to_move()());
 
-        mailbox.set_moving(false);
+        mailbox.set_handing_over(false);
         assert!(ask_to_move()());
         let mail = mailbox.receive(Waker::noop());
         assert!(matches!(mail[..], [(Message::Reload, _), (Message::HandOver(_), _)]));

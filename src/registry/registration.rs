@@ -90,7 +90,7 @@ impl Registration {
     }
 
     /// The session goes on in another process, so it does not join the closed ones here.
-    pub fn note_moved(&mut self) {
+    pub fn note_handed_over(&mut self) {
         self.has_moved = true;
     }
 

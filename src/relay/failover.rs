@@ -59,12 +59,12 @@ pub async fn confirm_withdrawal(
     if health.has_answered() {
         return true;
     }
-    let rotates = health.is_in_rotation.load(Relaxed);
+    let rotates = health.is_round_robin.load(Relaxed);
     for _ in 0..if rotates { CONFIRMATIONS_IN_ROTATION } else { CONFIRMATIONS } {
         tokio::time::sleep(CONFIRMATION_INTERVAL).await;
         let answers = servers.resolve(host, Freshness::Latest).await;
         if answers.contains(&ip) {
-            health.is_in_rotation.store(true, Relaxed);
+            health.is_round_robin.store(true, Relaxed);
             return false;
         } else if answers.is_empty() {
             return false;

@@ -106,8 +106,8 @@ pub fn serve(
             receive_each(move |cx| listener.receive(cx)).boxed_local()
         }
         BoundSocket::Datagram(socket) => udp_port::serve(slot, UdpListener::new(socket, None)?),
-        BoundSocket::Steered { strangers, players, steering } => {
-            udp_port::serve(slot, UdpListener::new(strangers, Some((players, steering)))?)
+        BoundSocket::Steered { others, players, steering } => {
+            udp_port::serve(slot, UdpListener::new(others, Some((players, steering)))?)
         }
         BoundSocket::Stream(socket) => {
             let on_accept = move |stream, peer, local| accept_stream(&slot, stream, peer, local);

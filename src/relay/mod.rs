@@ -184,7 +184,7 @@ impl Relay {
         let caps = plan.routes.iter().map(|route| {
             (&*route.name, route.rules.limits.sessions.map(|cap| cap.min(route.most_sessions)))
         });
-        self.shared.metrics.follow(self.workers.len(), caps);
+        self.shared.metrics.reconfigure(self.workers.len(), caps);
         (self.open_ports, self.snapshot) = (open_ports, snapshot);
         Ok(())
     }

@@ -33,7 +33,7 @@ pub struct PortSockets {
     pub address: SocketAddr,
     pub sockets: Vec<OwnedFd>,
     /// See [`QuicPort::after`].
-    pub earlier: Vec<(u8, OwnedFd)>,
+    pub forwarders: Vec<(u8, OwnedFd)>,
 }
 
 impl OpenPort {
@@ -49,7 +49,7 @@ impl OpenPort {
             identity: self.identity.clone(),
             address: self.address,
             sockets,
-            earlier: Vec::new(),
+            forwarders: Vec::new(),
         })
     }
 }
@@ -79,15 +79,16 @@ impl PortSockets {
         };
         let (address, sockets) = bind::group(transport, address, stack, workers).map_err(refuse)?;
         let sockets = sockets.into_iter().map(OwnedFd::from).collect();
-        Ok(Self { identity: port.identity(), address, sockets, earlier: Vec::new() })
+        Ok(Self { identity: port.identity(), address, sockets, forwarders: Vec::new() })
     }
 
     /// Returns each worker's part too.
     pub(super) fn share(self, workers: usize) -> (OpenPort, Vec<BoundSocket>) {
-        let Self { identity, address, sockets, earlier } = self;
-        let earlier = earlier.into_iter().map(|(generation, socket)| (generation, socket.into()));
-        let quic =
-            (identity.kind == Transport::Wt).then(|| Arc::new(QuicPort::after(earlier.collect())));
+        let Self { identity, address, sockets, forwarders } = self;
+        let forwarders =
+            forwarders.into_iter().map(|(generation, socket)| (generation, socket.into()));
+        let quic = (identity.kind == Transport::Wt)
+            .then(|| Arc::new(QuicPort::after(forwarders.collect())));
         let descriptors = sockets.iter().map(AsRawFd::as_raw_fd).collect();
         let mut group = sockets.into_iter().map(Socket::from).collect();
         let steering = Steering::take_from(&mut group, workers).map(Arc::new);

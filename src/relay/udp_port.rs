@@ -19,40 +19,40 @@ use crate::transport::ReadStatus;
 use crate::transport::udp_listener::{Senders, UdpClient, UdpListener};
 
 /// A new session costs as much as dozens of packets. So while sessions are being opened, only this
-/// many of the strangers' datagrams are read between two turns of the players.
+/// many of the other datagrams are read between two turns of the players.
 const BATCH_WHILE_ADMITTING: usize = 2;
 
 struct PortReader {
     slot: Rc<ListenerSlot>,
     listener: Rc<UdpListener>,
     new_clients: Vec<UdpClient>,
-    strangers_batch: usize,
+    others_batch: usize,
 }
 
 pub fn serve(slot: Rc<ListenerSlot>, listener: Rc<UdpListener>) -> LocalBoxFuture<'static, ()> {
     slot.udp.get_or_init(|| listener.clone());
-    let mut reader = PortReader { slot, listener, new_clients: Vec::new(), strangers_batch: BATCH };
+    let mut reader = PortReader { slot, listener, new_clients: Vec::new(), others_batch: BATCH };
     receive_each(move |cx| reader.take_turn(cx)).boxed_local()
 }
 
 impl PortReader {
-    /// Strangers are read first, so that a new player's datagrams do not overtake their earlier ones.
+    /// The others are read first, so that a new player's datagrams do not overtake their earlier ones.
     fn take_turn(&mut self, cx: &mut Context) -> io::Result<ReadStatus> {
-        let (mut strangers, mut players) = (ReadStatus::More, ReadStatus::More);
+        let (mut others, mut players) = (ReadStatus::More, ReadStatus::More);
         let batches = self.listener.batches_per_turn();
         for _ in 0..batches {
-            strangers = self.listener.receive(
+            others = self.listener.receive(
                 cx,
-                Senders::Strangers(self.strangers_batch),
+                Senders::Others(self.others_batch),
                 &**self.slot.state.borrow(),
                 &mut self.new_clients,
             )?;
             if self.admit_new_clients() {
-                self.strangers_batch = BATCH_WHILE_ADMITTING;
+                self.others_batch = BATCH_WHILE_ADMITTING;
                 break;
             }
-            self.strangers_batch = BATCH.min(2 * self.strangers_batch);
-            if strangers != ReadStatus::More {
+            self.others_batch = BATCH.min(2 * self.others_batch);
+            if others != ReadStatus::More {
                 break;
             }
         }
@@ -71,7 +71,7 @@ impl PortReader {
         if let dropped @ 1.. = self.listener.take_overflow() {
             self.slot.get().first_route().reporter.overflowed(dropped, clock::now());
         }
-        Ok(if strangers == ReadStatus::More { strangers } else { players })
+        Ok(if others == ReadStatus::More { others } else { players })
     }
 
     /// Says whether any of them was not refused at once.

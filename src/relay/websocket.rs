@@ -13,7 +13,7 @@ use hyper::header::{self, HeaderMap, HeaderValue, SEC_WEBSOCKET_PROTOCOL};
 use tokio::net::TcpStream;
 
 use super::accepted::Accepted;
-use super::handover::Departure;
+use super::handover::WorkerHandover;
 use super::handshake::Handshake;
 use super::http1::{self, Http1Connection};
 use super::pending_connections::Activity;
@@ -71,7 +71,7 @@ pub async fn serve(handshake: Handshake, socket: TcpStream) {
         expired.set(Either::Right(idle));
         let has_request = clock::until(&mut expired, connection.has_request()).await == Some(true);
         // After an upgrade, the client has to ask the new process.
-        if !has_request || Departure::current().is_some() {
+        if !has_request || WorkerHandover::current().is_some() {
             return connection.close();
         }
         client.pending_slot.renew();

@@ -20,7 +20,7 @@ use tokio::sync::mpsc::{
 use tokio::sync::oneshot;
 use tokio::task::{AbortHandle, spawn_local, yield_now};
 
-use super::handover::{Arrivals, Gate, Step};
+use super::handover::{ListenerPause, RestoredSessions, Step};
 use super::listen::{self, ListenerSlot, ListenerState};
 use super::pages::Downloads;
 use super::route::RouteTable;
@@ -72,11 +72,18 @@ impl Worker {
             Ok(runtime) => {
                 let _ = report.send(Ok(()));
                 script::defer_garbage();
-                let (routes, listeners, gate) = Default::default();
-                let (pending, arrivals) =
-                    (PendingConnections::new(handshakes), Some(Arrivals::default()));
-                let state =
-                    WorkerState { routes, listeners, pending, downloads, shared, gate, arrivals };
+                let (routes, listeners, listener_pause) = Default::default();
+                let (pending, restored_sessions) =
+                    (PendingConnections::new(handshakes), Some(RestoredSessions::default()));
+                let state = WorkerState {
+                    routes,
+                    listeners,
+                    pending,
+                    downloads,
+                    shared,
+                    listener_pause,
+                    restored_sessions,
+                };
                 runtime.block_on(state.run(messages));
             }
             Err(error) => drop(report.send(Err(error))),
@@ -149,9 +156,9 @@ pub(super) struct WorkerState {
     pub pending: Rc<PendingConnections>,
     downloads: Downloads,
     pub shared: Arc<SharedState>,
-    pub gate: Rc<Gate>,
+    pub listener_pause: Rc<ListenerPause>,
     /// Set until the worker first reads its ports.
-    pub arrivals: Option<Arrivals>,
+    pub restored_sessions: Option<RestoredSessions>,
 }
 
 /// A port that a worker has just registered, and the task that is going to serve it.
@@ -221,7 +228,10 @@ impl WorkerState {
         for (slot, task) in new {
             open.insert(
                 key(&slot.get()),
-                (slot, spawn_local(self.gate.clone().guard(task)).abort_handle()),
+                (
+                    slot,
+                    spawn_local(self.listener_pause.clone().run_unless_paused(task)).abort_handle(),
+                ),
             );
         }
         for state in ports {

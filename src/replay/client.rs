@@ -130,7 +130,7 @@ impl Client<'_> {
         self.count();
         match flow {
             Ok(ReadStatus::Waiting) => {}
-            Ok(ReadStatus::More | ReadStatus::Moved(_)) => cx.waker().wake_by_ref(),
+            Ok(ReadStatus::More | ReadStatus::TransportChanged(_)) => cx.waker().wake_by_ref(),
             Err(LinkError::Bounced(reason, _)) => {
                 let code = match reason {
                     Reason::UpstreamRefused => libc::ECONNREFUSED,

@@ -15,7 +15,7 @@ use super::http::CannedHttp;
 use super::settings::ClientSettings;
 use crate::config::Config;
 use crate::decode::Handle;
-use crate::lan::Receiver;
+use crate::lan::MemberReceiver;
 use crate::lists::List;
 use crate::model::{BoundPorts, JoinRequest, Moment, Packet, Reason, RoomKey, SessionInfo};
 use crate::net::ListFile;
@@ -100,7 +100,7 @@ impl Simulation {
         if let Some(message) = list.skipped().messages(Path::new(&*file.name)).next() {
             return Err(Error::runtime(message));
         }
-        self.routes.iter().for_each(|(route, _)| route.rules.follow_list(&list));
+        self.routes.iter().for_each(|(route, _)| route.rules.apply_list(&list));
         self.lists.retain(|it| it.list.file != *file);
         self.lists.push(TestList { list, text });
         Ok(())
@@ -162,7 +162,7 @@ impl Simulation {
             (None, Some(_)) => return Err(Error::runtime("only a `lan` route has a `room`")),
             (Some(_), room) => {
                 let key = RoomKey::of_secret(room.as_deref().unwrap_or("test").as_bytes());
-                TargetRequest::Join(JoinRequest { key, earlier: Ipv4Addr::UNSPECIFIED })
+                TargetRequest::Join(JoinRequest { key, previous_ip: Ipv4Addr::UNSPECIFIED })
             }
         };
         let mut session = OfflineSession::open(route, listener, info, wanted, None, self.now);
@@ -225,7 +225,8 @@ impl Simulation {
             let with_mail = self.sessions.iter_mut().map(|session| session.read_mail(self.now));
             let with_mail = with_mail.filter(|&had_mail| had_mail).count();
             for (session, received) in self.sessions.iter().zip(&mut self.received) {
-                while let Some(packet) = session.receiver().and_then(Receiver::next_datagram) {
+                while let Some(packet) = session.receiver().and_then(MemberReceiver::next_datagram)
+                {
                     self.budget.charge(packet.weight())?;
                     received.extend((packet.room_port == session.room_port).then_some(packet));
                 }

@@ -10,7 +10,7 @@ use crate::net::{Host, Server};
 use crate::store::{Store, Value, WriteError};
 
 const KEY_PREFIX: &str = "drain:";
-/// A script may let a client choose a key, but seldom the value too.
+/// Only this value drains a server, so a client that can choose a script's store key cannot drain one.
 const MARK: &[u8] = b"drained";
 
 #[derive(Default)]

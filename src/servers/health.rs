@@ -21,8 +21,8 @@ pub struct Health {
     pub(super) failing_until: AtomicU64,
     /// Zero if it has never answered. Only UDP sessions set it.
     answered_at: AtomicU64,
-    /// Whether its name has left it out of one look-up, and given it again in a later one.
-    pub is_in_rotation: AtomicBool,
+    /// Whether DNS has omitted this address from one answer, and returned it in a later one.
+    pub is_round_robin: AtomicBool,
     pub probes: Mutex<ProbeHistory>,
 }
 

@@ -28,7 +28,7 @@ pub struct SavedDelays {
 }
 
 /// What becomes of a packet that may have to wait.
-pub enum Passage {
+pub enum DelayOutcome {
     Now(Packet),
     Later,
     Lost(Packet, Reason),
@@ -51,7 +51,7 @@ impl Delays {
 
     pub fn restore(saved: SavedDelays, settings: Option<&Arc<Impair>>) -> Self {
         let mut delays = Self::default();
-        delays.follow(settings);
+        delays.set_impairment(settings);
         for (from, (impaired, scripted)) in
             saved.impaired.into_iter().zip(saved.scripted).enumerate()
         {
@@ -67,8 +67,8 @@ impl Delays {
         delays
     }
 
-    /// What is on its way is still delivered, and before whatever follows.
-    pub fn follow(&mut self, settings: Option<&Arc<Impair>>) {
+    /// Packets that are already delayed are still delivered, ahead of later ones.
+    pub fn set_impairment(&mut self, settings: Option<&Arc<Impair>>) {
         match (self.link(), settings.cloned()) {
             (Some(link), settings) => link.change(settings.unwrap_or_default()),
             (None, None) => {}
@@ -82,14 +82,14 @@ impl Delays {
         packet: Packet,
         pipeline: &Pipeline,
         now: Moment,
-    ) -> Passage {
+    ) -> DelayOutcome {
         let is_full = self.is_full(from, pipeline);
         match self.link() {
-            None => Passage::Now(packet),
-            Some(_) if is_full => Passage::Lost(packet, Reason::QueueFull),
+            None => DelayOutcome::Now(packet),
+            Some(_) if is_full => DelayOutcome::Lost(packet, Reason::QueueFull),
             Some(link) => match link.admit(from, packet, pipeline.transports().lossy, now) {
-                Ok(()) => Passage::Later,
-                Err(packet) => Passage::Lost(packet, Reason::Impaired),
+                Ok(()) => DelayOutcome::Later,
+                Err(packet) => DelayOutcome::Lost(packet, Reason::Impaired),
             },
         }
     }
@@ -102,9 +102,9 @@ impl Delays {
         delay: Option<Duration>,
         pipeline: &Pipeline,
         now: Moment,
-    ) -> Passage {
+    ) -> DelayOutcome {
         if delay.is_none() && self.is_unused() {
-            return Passage::Now(packet);
+            return DelayOutcome::Now(packet);
         }
         let is_full = self.is_full(from, pipeline);
         let line = &mut self.0.get_or_insert_default().scripted[from as usize];
@@ -112,11 +112,11 @@ impl Delays {
             .map(|delay| now + delay)
             .max(line.last_due().filter(|_| !pipeline.transports().lossy))
         {
-            None => Passage::Now(packet),
-            Some(_) if is_full => Passage::Lost(packet, Reason::QueueFull),
+            None => DelayOutcome::Now(packet),
+            Some(_) if is_full => DelayOutcome::Lost(packet, Reason::QueueFull),
             Some(due) => {
                 line.push(packet, due);
-                Passage::Later
+                DelayOutcome::Later
             }
         }
     }

@@ -22,7 +22,7 @@ pub enum LinkEvent {
     /// The link could not deliver a packet. The address is its sender's, if that is not the peer.
     Skipped(Reason, Option<SocketAddr>),
     /// The client's datagrams now take another of its connections, which has these figures so far.
-    Moved(Transport, Option<PathStats>),
+    TransportChanged(Transport, Option<PathStats>),
     /// The peer will send no more, but may still be reading.
     HalfClosed,
     Closed,

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::delays::{Delays, Passage};
+use super::delays::{DelayOutcome, Delays};
 use super::{CLIENT, Observer, SERVER, Written};
 use crate::model::{Direction, Moment, Packet, PacketEvent, PathStats, Reason, Stage, Verdict};
 use crate::pipeline::{Action, Pipeline, Target};
@@ -57,9 +57,11 @@ impl<O: Observer> Forwarder<O> {
             return self.process(from, packet, now);
         }
         match self.delays.impair(from, packet, &self.pipeline, now) {
-            Passage::Now(packet) => return self.process(from, packet, now),
-            Passage::Later => {}
-            Passage::Lost(packet, reason) => self.discard(from, packet, Stage::Link, reason, now),
+            DelayOutcome::Now(packet) => return self.process(from, packet, now),
+            DelayOutcome::Later => {}
+            DelayOutcome::Lost(packet, reason) => {
+                self.discard(from, packet, Stage::Link, reason, now)
+            }
         }
         Ok(())
     }
@@ -104,9 +106,11 @@ impl<O: Observer> Forwarder<O> {
     ) -> Result<(), Reason> {
         let delay = delay.filter(|_| self.holds_packets);
         match self.delays.delay(from, packet, delay, &self.pipeline, now) {
-            Passage::Now(packet) => return self.enqueue(from, packet, now),
-            Passage::Later => {}
-            Passage::Lost(packet, reason) => self.discard(from, packet, Stage::Queue, reason, now),
+            DelayOutcome::Now(packet) => return self.enqueue(from, packet, now),
+            DelayOutcome::Later => {}
+            DelayOutcome::Lost(packet, reason) => {
+                self.discard(from, packet, Stage::Queue, reason, now)
+            }
         }
         Ok(())
     }
@@ -118,9 +122,11 @@ impl<O: Observer> Forwarder<O> {
             }
             CLIENT => self.queue(SERVER).push(packet),
             SERVER => match self.delays.impair(from, packet, &self.pipeline, now) {
-                Passage::Now(packet) => self.queue(CLIENT).push(packet),
-                Passage::Later => {}
-                Passage::Lost(packet, why) => self.discard(from, packet, Stage::Queue, why, now),
+                DelayOutcome::Now(packet) => self.queue(CLIENT).push(packet),
+                DelayOutcome::Later => {}
+                DelayOutcome::Lost(packet, why) => {
+                    self.discard(from, packet, Stage::Queue, why, now)
+                }
             },
         }
         Ok(())
@@ -190,7 +196,7 @@ impl<O: Observer> Forwarder<O> {
                 Action::Capture(reason) => self.observer.triggered(&self.pipeline, reason, now),
                 Action::Dial => self.needs_dial = true,
                 Action::Impair if self.holds_packets => {
-                    self.delays.follow(self.pipeline.impairment())
+                    self.delays.set_impairment(self.pipeline.impairment())
                 }
                 Action::Impair => {}
                 Action::Close(reason) => outcome = outcome.and(Err(reason)),

@@ -137,7 +137,7 @@ impl<O: Observer> Session<O> {
         }
         self.note_activity(from, now);
         let outcome = self.forwarder.receive(from, packet, now);
-        self.follow_up(outcome, now);
+        self.run_actions_or_close(outcome, now);
     }
 
     /// For whatever a link's `receive` has given.
@@ -153,18 +153,19 @@ impl<O: Observer> Session<O> {
         match event {
             LinkEvent::Resolved(server) => {
                 let outcome = self.forwarder.set_server(server, now);
-                self.follow_up(outcome, now);
+                self.run_actions_or_close(outcome, now);
             }
             LinkEvent::Postponed => self.forwarder.pipeline.set_waiting(true),
             LinkEvent::Connected => self.connect(side, now),
             LinkEvent::SignOfLife if side == CLIENT => self.timers.heard(now),
             LinkEvent::SignOfLife => {}
             LinkEvent::Skipped(reason, sender) => self.skip(side, reason, sender, now),
-            LinkEvent::Moved(transport, _) if transport == self.pipeline().info().transport => {}
-            LinkEvent::Moved(transport, figures) => {
-                let outcome = self.forwarder.pipeline.change_transport(transport, figures);
+            LinkEvent::TransportChanged(transport, _)
+                if transport == self.pipeline().info().transport => {}
+            LinkEvent::TransportChanged(transport, stats) => {
+                let outcome = self.forwarder.pipeline.change_transport(transport, stats);
                 self.forwarder.observer.moved(&self.forwarder.pipeline, now);
-                self.follow_up(outcome, now);
+                self.run_actions_or_close(outcome, now);
             }
             LinkEvent::HalfClosed if self.peers[side as usize].output != Output::Closed => {
                 self.peers[side as usize].input = Input::Ended
@@ -173,7 +174,7 @@ impl<O: Observer> Session<O> {
                 self.peers[side as usize].input = Input::Ended;
                 self.close(reason, now);
             }
-            LinkEvent::Broken if side == CLIENT && self.await_resume(Output::Away, now) => {}
+            LinkEvent::Broken if side == CLIENT && self.try_suspend(Output::Away, now) => {}
             LinkEvent::HalfClosed | LinkEvent::Broken => {
                 self.disconnect(side, [Reason::ClientError, Reason::ServerError], now)
             }
@@ -186,7 +187,7 @@ impl<O: Observer> Session<O> {
         let Forwarder { pipeline, observer, .. } = &mut self.forwarder;
         match command {
             Command::Close(reason) => {
-                // The order does not wait for a server that has not been reached.
+                // The command does not wait for a server that has not been reached.
                 self.abandon_connect(SERVER);
                 self.close(reason, now);
             }
@@ -202,13 +203,13 @@ impl<O: Observer> Session<O> {
                     _ if pipeline.pending_actions() >= MAX_EARLY_PACKETS => Reason::QueueFull,
                     _ => {
                         pipeline.send(from, data, None);
-                        return self.follow_up(Ok(()), now);
+                        return self.run_actions_or_close(Ok(()), now);
                     }
                 };
                 self.forwarder.discard(from, Packet::new(data), Stage::Script, refusal, now);
             }
         }
-        self.follow_up(Ok(()), now);
+        self.run_actions_or_close(Ok(()), now);
     }
 
     /// Moves the session under the rules and scripts of a reload, or closes it if they refuse it.
@@ -222,7 +223,7 @@ impl<O: Observer> Session<O> {
         if self.close_reason().is_none() {
             let outcome = self.forwarder.pipeline.reload(rules, programs, listener, now);
             self.timers.configure(&self.forwarder.pipeline, now);
-            self.follow_up(outcome, now);
+            self.run_actions_or_close(outcome, now);
         }
     }
 
@@ -243,9 +244,9 @@ impl<O: Observer> Session<O> {
             self.forwarder.queue(CLIENT).trim(0, &Reason::ClientAway);
         }
         if outcome.is_ok() {
-            self.await_resume(Output::Connecting, now);
+            self.try_suspend(Output::Connecting, now);
         }
-        self.follow_up(outcome.clone(), now);
+        self.run_actions_or_close(outcome.clone(), now);
         outcome
     }
 
@@ -273,12 +274,12 @@ impl<O: Observer> Session<O> {
             };
         }
         let outcome = outcome.and_then(|()| self.forwarder.release_delayed(now, now));
-        self.follow_up(outcome, now);
+        self.run_actions_or_close(outcome, now);
     }
 
     /// Takes stock of the path to one side. `figures` are those of its TCP or QUIC connection.
-    pub fn handle_figures(&mut self, side: Direction, figures: Option<PathStats>, now: Moment) {
-        self.forwarder.sample_link(side, figures, now);
+    pub fn handle_path_stats(&mut self, side: Direction, stats: Option<PathStats>, now: Moment) {
+        self.forwarder.sample_link(side, stats, now);
     }
 
     /// Has `write` send what it can of the queue for one side, and counts all that leaves it.
@@ -392,7 +393,7 @@ impl<O: Observer> Session<O> {
     }
 
     /// Carries out what scripts have asked for, and closes the session if `outcome` says so.
-    fn follow_up(&mut self, outcome: Result<(), Reason>, now: Moment) {
+    fn run_actions_or_close(&mut self, outcome: Result<(), Reason>, now: Moment) {
         let ran = match self.state {
             State::Open => self.forwarder.run_actions(now),
             State::Starting | State::Closing(_) => Ok(()),
@@ -418,7 +419,7 @@ impl<O: Observer> Session<O> {
             }
             self.timers.heard(now);
             self.timers.set_deadline(Moment::NEVER);
-            self.follow_up(Ok(()), now);
+            self.run_actions_or_close(Ok(()), now);
         }
     }
 
@@ -438,8 +439,8 @@ impl<O: Observer> Session<O> {
         }
     }
 
-    /// Says whether the session waits for its client.
-    fn await_resume(&mut self, output: Output, now: Moment) -> bool {
+    /// Starts the wait for the client to resume. Returns false if it cannot.
+    fn try_suspend(&mut self, output: Output, now: Moment) -> bool {
         let Some(timeout) = self.pipeline().rules().resume.filter(|_| self.can_resume()) else {
             return false;
         };

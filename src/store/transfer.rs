@@ -17,7 +17,7 @@ const INCREMENT: u8 = b'+';
 
 impl Store {
     /// While this is on, changed keys are noted for [`export_changes`](Self::export_changes).
-    pub fn follow_changes(&self, is_on: bool) {
+    pub fn track_changes(&self, is_on: bool) {
         self.tables.numbered().iter().for_each(|(_, table)| table.write().set_followed(is_on));
         self.is_sealed.store(false, Relaxed);
     }

@@ -29,7 +29,7 @@ pub fn tcp_delivery(stream: &impl AsRawFd) -> io::Result<Delivery> {
     })
 }
 
-pub fn tcp_figures(stream: &impl AsRawFd) -> io::Result<PathStats> {
+pub fn tcp_path_stats(stream: &impl AsRawFd) -> io::Result<PathStats> {
     let info = tcp_info(stream)?;
     Ok(PathStats {
         rtt: Duration::from_micros(info.tcpi_rtt.into()),

@@ -23,7 +23,7 @@ const UDP_BUFFER: usize = 4 << 20;
 pub enum BoundSocket {
     Stream(TcpListener),
     Datagram(UdpSocket),
-    Steered { strangers: UdpSocket, players: UdpSocket, steering: Arc<Steering> },
+    Steered { others: UdpSocket, players: UdpSocket, steering: Arc<Steering> },
     Quic(wt::EndpointShard),
 }
 
@@ -65,8 +65,8 @@ impl BoundSocket {
     /// Gives each worker its two sockets of a [`group`] from which `steering` has taken its own.
     pub fn share_steered(mut group: Vec<Socket>, steering: &Arc<Steering>) -> Vec<Self> {
         let players = group.split_off(group.len() / 2);
-        let pair = |(strangers, players): (Socket, Socket)| Self::Steered {
-            strangers: strangers.into(),
+        let pair = |(others, players): (Socket, Socket)| Self::Steered {
+            others: others.into(),
             players: players.into(),
             steering: steering.clone(),
         };

@@ -70,7 +70,7 @@ pub trait Link {
     fn ping(&mut self) {}
 
     /// What the transport has measured, if the link runs over TCP, QUIC or WebRTC.
-    fn figures(&self) -> Option<PathStats> {
+    fn path_stats(&self) -> Option<PathStats> {
         None
     }
 
@@ -91,7 +91,7 @@ pub trait Link {
     /// datagram. Does nothing if another sender has been seen, so that its packets stay visible.
     fn connect_to_server(&mut self) {}
 
-    /// Says whether the client is a player in good standing, if the link shares its socket with others.
+    /// Says whether the client is a player within its limits, if the link shares its socket with others.
     fn set_player(&mut self, _is_player: bool) {}
 
     /// Registers the socket with the calling worker's runtime, in place of the one that accepted
@@ -106,7 +106,7 @@ pub trait Link {
 
     /// Tells a link that could not be saved that its session has moved to another process.
     /// `can_resume` says whether the session would wait for the client to connect there.
-    fn note_moved_session(&mut self, _can_resume: bool) {}
+    fn note_handed_over(&mut self, _can_resume: bool) {}
 
     /// Closes the sending half and keeps receiving, if the transport can. It may take another
     /// `poll_send` for the peer to be told.
@@ -138,7 +138,7 @@ pub enum ReadStatus {
     /// More is ready. The task will not be woken for it, so the caller must read again.
     More,
     /// As `More`, and the peer's packets now travel on this transport.
-    Moved(Transport),
+    TransportChanged(Transport),
     /// The peer will send no more, but may still be listening.
     HalfClosed,
     /// The peer has left.

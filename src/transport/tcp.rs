@@ -169,8 +169,8 @@ impl Link for TcpLink {
         }
     }
 
-    fn figures(&self) -> Option<PathStats> {
-        sys::tcp_figures(self.stream.socket()).ok()
+    fn path_stats(&self) -> Option<PathStats> {
+        sys::tcp_path_stats(self.stream.socket()).ok()
     }
 
     fn save<'a>(&'a self, sockets: &mut Vec<BorrowedFd<'a>>) -> Option<SavedLink> {

@@ -27,7 +27,7 @@ use crate::sys::{self, Wanted};
 
 pub struct UdpListener {
     /// Unless the port is steered, it gets every client's datagrams. All replies leave from it.
-    strangers: SharedSocket,
+    others: SharedSocket,
     players: Option<(SharedSocket, Arc<Steering>)>,
     address: SocketAddr,
     clients: RefCell<HashMap<ClientKey, Rc<RefCell<PacketInbox>>>>,
@@ -46,7 +46,7 @@ struct SharedSocket {
 #[derive(Clone, Copy)]
 pub enum Senders {
     /// Up to this many datagrams.
-    Strangers(usize),
+    Others(usize),
     Players,
 }
 
@@ -120,11 +120,11 @@ impl UdpListener {
         socket: UdpSocket,
         players: Option<(UdpSocket, Arc<Steering>)>,
     ) -> io::Result<Rc<Self>> {
-        let (address, strangers) = (socket.local_addr()?, SharedSocket::new(socket)?);
+        let (address, others) = (socket.local_addr()?, SharedSocket::new(socket)?);
         let players =
             players.map(|(socket, steering)| SharedSocket::new(socket).map(|it| (it, steering)));
         let (players, (clients, flows, held, reader)) = (players.transpose()?, Default::default());
-        Ok(Rc::new(Self { strangers, players, address, clients, flows, held, reader }))
+        Ok(Rc::new(Self { others, players, address, clients, flows, held, reader }))
     }
 
     fn steering(&self) -> Option<&Steering> {
@@ -208,10 +208,10 @@ impl UdpListener {
         let mut held = self.held.borrow_mut();
         if held.is_empty() {
             return match (from, &self.players) {
-                (Senders::Strangers(most), _) => {
-                    self.strangers.receive(cx, Wanted { most, ..Wanted::ALL }, deliver)
+                (Senders::Others(most), _) => {
+                    self.others.receive(cx, Wanted { most, ..Wanted::ALL }, deliver)
                 }
-                // The strangers' socket has its own copy of each broadcast.
+                // The others' socket has its own copy of each broadcast.
                 (Senders::Players, Some((players, _))) => {
                     players.receive(cx, Wanted { broadcasts: false, ..Wanted::ALL }, deliver)
                 }
@@ -230,7 +230,7 @@ impl UdpListener {
 
     /// Returns how many more datagrams the kernel had no room for.
     pub fn take_overflow(&self) -> u32 {
-        let sockets = self.players.iter().map(|(socket, _)| socket).chain([&self.strangers]);
+        let sockets = self.players.iter().map(|(socket, _)| socket).chain([&self.others]);
         sockets.map(|it| it.overflow.borrow_mut().take(u32::MAX / 2)).sum()
     }
 
@@ -302,7 +302,7 @@ impl Link for UdpClient {
 
     fn poll_send(&mut self, _: &mut Context, queue: &mut Queue) -> Poll<Result<(), LinkError>> {
         let ((peer, local), _) = self.key;
-        let (socket, header) = (&self.listener.strangers.socket, &self.reply_header);
+        let (socket, header) = (&self.listener.others.socket, &self.reply_header);
         Poll::Ready(socket.send(usize::MAX, queue, header, |_| Ok(local), |_| Some(peer)))
     }
 

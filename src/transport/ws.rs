@@ -193,8 +193,8 @@ impl Link for WsLink {
         })
     }
 
-    fn figures(&self) -> Option<PathStats> {
-        sys::tcp_figures(self.socket.get_ref().stream.socket()).ok()
+    fn path_stats(&self) -> Option<PathStats> {
+        sys::tcp_path_stats(self.socket.get_ref().stream.socket()).ok()
     }
 
     fn delivery(&mut self, _: &mut Context) -> Delivery {

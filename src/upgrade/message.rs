@@ -18,11 +18,12 @@ use crate::servers::SavedServer;
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Message {
-    /// It comes with the two sockets of the lifeline, and with the admin port's if there is one.
+    /// It comes with the two sockets that lead to the supervisor, and with the admin port's if there is one.
     Offer(Offer),
     /// Its sockets follow.
     Port(PortIdentity, SocketAddr),
-    /// One of the last port's. With a generation, it leads to an earlier process.
+    /// A socket of the preceding `Port`. With a generation, it forwards QUIC packets to the older
+    /// process of that generation.
     Socket(Option<u8>),
     Offered,
     Store(#[serde(with = "crate::model::base64")] Vec<u8>),

@@ -15,20 +15,20 @@
 //!                                  ←    Ready
 //! Released                         →    takes the store's folder, and ports that it could not share
 //!                                  ←    Started
-//! Transfer, Store, Record…         →    what handshakes that were under way have led to
+//! Transfer, Store, Record…         →    sessions whose handshakes ended after the pause
 //! ```
 
 mod channel;
 mod message;
-mod predecessor;
+mod new_process;
+mod old_process;
 mod state;
-mod successor;
 mod supervisor;
 
 pub use message::{Offer, Started, StoreIdentity};
-pub use predecessor::{Inheritance, Predecessor};
-pub use successor::{Bequest, Successor, Summary, hand_over};
-pub use supervisor::{Lifeline, Order, Supervisor};
+pub use new_process::{Predecessor, ReceivedOffer};
+pub use old_process::{HandoverResources, Successor, Summary, hand_over};
+pub use supervisor::{ControlSignal, Supervisor, SupervisorLink};
 
 /// The version of the messages and of the bridge's frames. It changes whenever a process could not
 /// read what one of the same version writes.

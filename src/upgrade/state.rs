@@ -52,7 +52,7 @@ impl StateSender {
     /// Sends what may be large, while the sessions still run. What changes soonest goes last.
     pub fn send_ahead(&self, routes: &[RoutePlan]) -> io::Result<()> {
         let SharedState { store, registry, lockouts, script_limiters, .. } = &*self.shared;
-        store.follow_changes(true);
+        store.track_changes(true);
         let mut records = store.export_all().peekable();
         while records.peek().is_some() {
             self.send(Message::Store(

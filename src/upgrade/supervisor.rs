@@ -20,43 +20,46 @@ const SUCCESS: u8 = b'0';
 /// What a signal asks for.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u8)]
-pub enum Order {
+pub enum ControlSignal {
     Stop = b'T',
     Reload = b'H',
     Upgrade = b'U',
 }
 
 pub struct Supervisor {
-    orders: UnixStream,
-    family: UnixStream,
+    signals: UnixStream,
+    liveness: UnixStream,
 }
 
 /// A later process's ends of the supervisor's sockets.
-pub struct Lifeline {
+pub struct SupervisorLink {
     /// Only the process that serves has this, so its end shows that the proxy has ended.
-    orders: Option<UnixStream>,
+    signals: Option<UnixStream>,
     /// Every process has this. Nothing is written on it.
-    family: UnixStream,
+    liveness: UnixStream,
 }
 
 impl Supervisor {
-    pub fn new() -> io::Result<(Self, Lifeline)> {
-        let ((orders, their_orders), (family, their_family)) =
+    pub fn new() -> io::Result<(Self, SupervisorLink)> {
+        let ((signals, their_signals), (liveness, their_liveness)) =
             (UnixStream::pair()?, UnixStream::pair()?);
-        Ok((Self { orders, family }, Lifeline { orders: Some(their_orders), family: their_family }))
+        Ok((
+            Self { signals, liveness },
+            SupervisorLink { signals: Some(their_signals), liveness: their_liveness },
+        ))
     }
 
-    /// Passes orders on until every other process has ended. Returns whether the last one to serve
+    /// Passes signals on until every other process has ended. Returns whether the last one to serve
     /// has done so without an error.
-    pub async fn run(mut self, mut next_order: impl AsyncFnMut() -> Order) -> bool {
+    pub async fn run(mut self, mut next_signal: impl AsyncFnMut() -> ControlSignal) -> bool {
         let status = loop {
             tokio::select! {
-                order = next_order() => drop(self.orders.write_u8(order as u8).await),
-                status = self.orders.read_u8() => break status,
+                signal = next_signal() => drop(self.signals.write_u8(signal as u8).await),
+                status = self.signals.read_u8() => break status,
             }
         };
-        let _ = SockRef::from(&self.family).shutdown(Shutdown::Write);
-        let _ = self.family.read_u8().await;
+        let _ = SockRef::from(&self.liveness).shutdown(Shutdown::Write);
+        let _ = self.liveness.read_u8().await;
         status.is_ok_and(|status| status == SUCCESS)
     }
 
@@ -73,21 +76,25 @@ impl Supervisor {
     }
 }
 
-impl Lifeline {
-    pub(super) fn of((orders, family): (OwnedFd, OwnedFd)) -> io::Result<Self> {
+impl SupervisorLink {
+    pub(super) fn of((signals, liveness): (OwnedFd, OwnedFd)) -> io::Result<Self> {
         let register = |socket: OwnedFd| UnixStream::from_std(net::UnixStream::from(socket));
-        Ok(Self { orders: Some(register(orders)?), family: register(family)? })
+        Ok(Self { signals: Some(register(signals)?), liveness: register(liveness)? })
     }
 
     pub fn duplicate(&self) -> io::Result<Vec<OwnedFd>> {
-        self.orders.iter().chain([&self.family]).map(|it| it.as_fd().try_clone_to_owned()).collect()
+        self.signals
+            .iter()
+            .chain([&self.liveness])
+            .map(|it| it.as_fd().try_clone_to_owned())
+            .collect()
     }
 
     /// Returns `None` once the supervisor has been killed.
-    pub async fn next_order(&mut self) -> Option<Order> {
+    pub async fn next_signal(&mut self) -> Option<ControlSignal> {
         loop {
-            let byte = self.orders.as_mut()?.read_u8().await.ok()?;
-            let known = [Order::Stop, Order::Reload, Order::Upgrade]
+            let byte = self.signals.as_mut()?.read_u8().await.ok()?;
+            let known = [ControlSignal::Stop, ControlSignal::Reload, ControlSignal::Upgrade]
                 .into_iter()
                 .find(|&it| it as u8 == byte);
             if known.is_some() {
@@ -97,18 +104,18 @@ impl Lifeline {
     }
 
     pub async fn report_success(&mut self) {
-        if let Some(orders) = &mut self.orders {
-            let _ = orders.write_u8(SUCCESS).await;
+        if let Some(signals) = &mut self.signals {
+            let _ = signals.write_u8(SUCCESS).await;
         }
     }
 
     /// For a process that has handed over.
     pub fn retire(&mut self) {
-        self.orders = None;
+        self.signals = None;
     }
 
     /// Waits until the process that serves has ended, or the supervisor.
     pub async fn proxy_has_ended(&mut self) {
-        let _ = self.family.read_u8().await;
+        let _ = self.liveness.read_u8().await;
     }
 }

@@ -29,7 +29,7 @@ pub struct Conversation {
     server: Option<usize>,
     /// The protocols of `auto` that have read a packet.
     found: Vec<usize>,
-    strangers: u16,
+    unrecognised: u16,
 }
 
 /// What a conversation has learnt, by the protocols' names.
@@ -72,7 +72,7 @@ impl Conversation {
             current: None,
             server: None,
             found: Vec::new(),
-            strangers: 0,
+            unrecognised: 0,
         }
     }
 
@@ -134,8 +134,8 @@ impl Conversation {
     /// other protocol.
     pub fn decode(&mut self, from: Direction, data: &Bytes) -> Option<(Rc<Handle>, Box<Decoded>)> {
         if self.current.is_none() && self.selection.named == 0 {
-            self.strangers = self.strangers.saturating_add(1);
-            if self.strangers > MAX_UNRECOGNISED {
+            self.unrecognised = self.unrecognised.saturating_add(1);
+            if self.unrecognised > MAX_UNRECOGNISED {
                 return None;
             }
         }

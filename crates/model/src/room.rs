@@ -43,7 +43,7 @@ pub struct RoomKey([u8; 32]);
 pub struct JoinRequest {
     pub key: RoomKey,
     /// The address that it had before the proxy restarted. It gets that again if nobody has had it.
-    pub earlier: Ipv4Addr,
+    pub previous_ip: Ipv4Addr,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

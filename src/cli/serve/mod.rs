@@ -1,7 +1,7 @@
 //! The life of a proxy's process, for every command that runs one: it starts, reloads, and then
 //! either stops or hands over to a new binary.
 
-mod orders;
+mod control_signals;
 mod reload;
 mod start;
 mod upgrade;
@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use orders::Orders;
+use control_signals::ControlSignals;
 use tokio::sync::mpsc;
 use tokio::time::{interval, sleep, timeout};
 use tracing::info;
@@ -32,7 +32,7 @@ use crate::plan::{Port, RoutePlan};
 use crate::relay::{self, Relay};
 use crate::rendezvous::Rendezvous;
 use crate::store::{CloseError, Fleet};
-use crate::upgrade::{Lifeline, Order};
+use crate::upgrade::{ControlSignal, SupervisorLink};
 
 /// How often the config's files are checked. A change causes a reload once it has stayed the same
 /// for one interval, so that an editor can finish saving.
@@ -64,11 +64,11 @@ pub struct Proxy {
     http: Arc<HttpClient>,
     admin: Option<Rc<Admin>>,
     /// Taken as the proxy starts to serve.
-    orders: Option<Orders>,
+    signals: Option<ControlSignals>,
     requests: mpsc::Receiver<ControlRequest>,
     /// These two are set in a process that has taken over from another. The thread receives what
     /// that one still sends.
-    lifeline: Option<Lifeline>,
+    supervisor_link: Option<SupervisorLink>,
     predecessor: Option<JoinHandle<()>>,
     /// Why this proxy cannot be upgraded, if it cannot.
     upgrade_refusal: Option<&'static str>,
@@ -96,15 +96,15 @@ impl Proxy {
     pub async fn serve(mut self) -> CommandResult {
         let (mut watch, mut host_info) = (interval(WATCH_INTERVAL), interval(HOST_INFO_INTERVAL));
         watch.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        let (mut changes, mut orders) =
-            (Vec::new(), self.orders.take().expect("a proxy serves once"));
+        let (mut changes, mut signals) =
+            (Vec::new(), self.signals.take().expect("a proxy serves once"));
         loop {
             let mut handed_over = None;
             tokio::select! {
-                order = orders.next(self.lifeline.as_mut()) => match order {
-                    Order::Stop => return self.shut_down(orders).await,
-                    Order::Reload => drop(self.reload("SIGHUP", None)),
-                    Order::Upgrade => handed_over = self.upgrade(DEFAULT_UPGRADE_TIMEOUT, drop).await,
+                order = signals.next(self.supervisor_link.as_mut()) => match order {
+                    ControlSignal::Stop => return self.shut_down(signals).await,
+                    ControlSignal::Reload => drop(self.reload("SIGHUP", None)),
+                    ControlSignal::Upgrade => handed_over = self.upgrade(DEFAULT_UPGRADE_TIMEOUT, drop).await,
                 },
                 Some(request) = self.requests.recv() => match request {
                     ControlRequest::Reload(reply) => drop(reply.send(self.reload("API", None))),
@@ -126,12 +126,12 @@ impl Proxy {
                 }
             }
             if let Some(handed_over) = handed_over {
-                return self.retire(handed_over, orders).await;
+                return self.retire(handed_over, signals).await;
             }
         }
     }
 
-    async fn shut_down(mut self, mut orders: Orders) -> CommandResult {
+    async fn shut_down(mut self, mut signals: ControlSignals) -> CommandResult {
         drop(self.requests);
         self.admin.iter().for_each(|admin| admin.set_ready(false));
         info!(drain = ?self.config.drain, "shutting down; a second signal cuts the wait short");
@@ -142,15 +142,15 @@ impl Proxy {
         };
         tokio::select! {
             _ = drain => {}
-            () = orders.next_stop(self.lifeline.as_mut()) => {}
+            () = signals.next_stop(self.supervisor_link.as_mut()) => {}
         }
         self.monitor.pause();
         self.relay.stop().await;
         drop(self.rendezvous);
         let saved = save_and_leave(&self.shared, &self.access_log, &self.http, self.fleet).await;
         info!("stopped");
-        if let Some(lifeline) = self.lifeline.as_mut().filter(|_| saved.is_ok()) {
-            lifeline.report_success().await;
+        if let Some(supervisor_link) = self.supervisor_link.as_mut().filter(|_| saved.is_ok()) {
+            supervisor_link.report_success().await;
         }
         Ok(saved?)
     }

@@ -57,7 +57,7 @@ impl Proxy {
         let opened = open_rendezvous(&config, self.rendezvous.as_ref(), &self.shared, &self.relay)?;
         let log = access_log::Output::open(config.access_log.as_ref())?;
         self.relay.apply(&plan)?;
-        self.access_log.follow(config.access_log.as_ref(), log, false);
+        self.access_log.reconfigure(config.access_log.as_ref(), log, false);
         self.rendezvous = opened.or(self.rendezvous.take());
         let needs_restart: Vec<_> = needs_restart.into_iter().flatten().collect();
         for &key in &needs_restart {
@@ -66,13 +66,13 @@ impl Proxy {
         }
         let earlier = std::mem::replace(&mut self.config, config);
         self.tokens = TokenWatcher::new(&self.config, self.shared.metrics.clone());
-        self.follow(&plan, identity, Some((&earlier, &before)));
+        self.reconfigure(&plan, identity, Some((&earlier, &before)));
         Ok(needs_restart)
     }
 
     /// Brings the rest of the proxy in line with the config that the relay now has. `earlier` is
     /// the one before it, with its ports.
-    pub(super) fn follow(
+    pub(super) fn reconfigure(
         &mut self,
         plan: &Plan,
         identity: Option<ServiceKey>,
@@ -81,20 +81,22 @@ impl Proxy {
         let (config, (earlier, before)) = (&self.config, earlier.unzip());
         crate::net::set_name_servers(&config.dns);
         log_new_listeners(plan, self.relay.ports(), before.unwrap_or_default());
-        self.monitor.follow(plan);
+        self.monitor.reconfigure(plan);
         match (&config.rendezvous, identity, &self.rendezvous) {
-            (Some(wanted), Some(identity), Some(rendezvous)) => rendezvous.follow(wanted, identity),
+            (Some(wanted), Some(identity), Some(rendezvous)) => {
+                rendezvous.reconfigure(wanted, identity)
+            }
             _ => self.rendezvous = None,
         }
         self.shared.own.set_rendezvous(self.rendezvous.as_ref().map(|it| it.address));
         container::warn_of_loopback(config, earlier);
         source_ranges::warn(config, earlier);
-        self.admin.iter().for_each(|admin| admin.follow(config, plan, &self.relay));
+        self.admin.iter().for_each(|admin| admin.reconfigure(config, plan, &self.relay));
         self.shared.metrics.set_certificate_expiries(config.certificate_expiries());
-        self.certificates.follow(config, &self.shared.metrics);
+        self.certificates.reconfigure(config, &self.shared.metrics);
         let rules: Vec<_> = plan.routes.iter().map(|route| route.rules.clone()).collect();
-        self.lists.follow(plan.lists.clone(), move |list| {
-            rules.iter().for_each(|it| it.follow_list(list))
+        self.lists.reconfigure(plan.lists.clone(), move |list| {
+            rules.iter().for_each(|it| it.apply_list(list))
         });
         self.routes = plan.routes.clone();
     }

@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use tracing::{error, info, warn};
 
 use super::reload::{open_rendezvous, rendezvous_identity};
-use super::{Orders, Proxy, Source};
+use super::{ControlSignals, Proxy, Source};
 use crate::access_log::{self, AccessLog};
 use crate::admin::{Admin, ControlRequest};
 use crate::cli::token_watcher::TokenWatcher;
@@ -27,7 +27,7 @@ use crate::pipeline::SharedState;
 use crate::plan::{Plan, Port};
 use crate::relay::{self, Relay, StartError, clock};
 use crate::store::{Fleet, Store};
-use crate::upgrade::{Inheritance, Offer, Predecessor, Started, StoreIdentity};
+use crate::upgrade::{Offer, Predecessor, ReceivedOffer, Started, StoreIdentity};
 
 /// What a new config asks for that the old process still has, and cannot share.
 #[derive(Default)]
@@ -42,11 +42,11 @@ impl Proxy {
         source: impl Fn(&Arc<Files>) -> Result<Config, ConfigError> + 'static,
     ) -> Result<Self, Box<dyn Error>> {
         count_panics(report_panic);
-        let orders = Orders::new()?;
+        let signals = ControlSignals::new()?;
         // A file that reaches `ulimit -f` is then a write that fails, and not the end of the process.
         drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
         let predecessor = Predecessor::find()?;
-        let started = Self::start_after(predecessor.as_ref(), Box::new(source), orders);
+        let started = Self::start_after(predecessor.as_ref(), Box::new(source), signals);
         started.inspect_err(|error| predecessor.iter().for_each(|it| it.fail(error.to_string())))
     }
 
@@ -54,13 +54,13 @@ impl Proxy {
     fn start_after(
         predecessor: Option<&Predecessor>,
         source: Source,
-        orders: Orders,
+        signals: ControlSignals,
     ) -> Result<Self, Box<dyn Error>> {
         let open_files = crate::cli::descriptors::raise_limit();
-        let (offer, lifeline, admin_socket, ports) =
+        let (offer, supervisor_link, admin_socket, ports) =
             match predecessor.map(Predecessor::receive_offer).transpose()? {
-                Some(Inheritance { offer, lifeline, admin, ports }) => {
-                    (Some(offer), Some(lifeline), admin, ports)
+                Some(ReceivedOffer { offer, supervisor_link, admin, ports }) => {
+                    (Some(offer), Some(supervisor_link), admin, ports)
                 }
                 None => Default::default(),
             };
@@ -96,9 +96,9 @@ impl Proxy {
             (Monitor::start()?, ListWatcher::start(shared.metrics.clone(), clock::now)?);
         let (mut access_log, log) =
             (AccessLog::new(shared.clone()), access_log::Output::open(config.access_log.as_ref())?);
-        access_log.follow(config.access_log.as_ref(), log, predecessor.is_some());
+        access_log.reconfigure(config.access_log.as_ref(), log, predecessor.is_some());
 
-        let arrivals = predecessor
+        let transfers = predecessor
             .map(|it| it.take_over(&plan, &mut relay, taken.store && fleet.is_some()))
             .transpose()?;
         relay.open();
@@ -129,20 +129,20 @@ impl Proxy {
             fleet,
             http,
             admin,
-            orders: Some(orders),
+            signals: Some(signals),
             requests,
-            lifeline,
+            supervisor_link,
             predecessor: None,
             upgrade_refusal: None,
         };
-        proxy.follow(&plan, identity, None);
+        proxy.reconfigure(&plan, identity, None);
         proxy.announce(&plan);
         let started = Started {
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
             needs_restart,
         };
-        proxy.predecessor = arrivals.and_then(|it| log_failure(it.follow(started)));
+        proxy.predecessor = transfers.and_then(|it| log_failure(it.spawn(started)));
         Ok(proxy)
     }
 

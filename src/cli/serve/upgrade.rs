@@ -10,21 +10,21 @@ use tokio::task::{spawn_blocking, spawn_local};
 use tokio::time::sleep;
 use tracing::{error, info};
 
-use super::{Orders, Proxy, save_and_leave};
+use super::{ControlSignals, Proxy, save_and_leave};
 use crate::cli::CommandResult;
 use crate::config::DEFAULT_ADMIN;
 use crate::relay::clock;
 use crate::upgrade::{
-    self, Bequest, Lifeline, Offer, StoreIdentity, Successor, Summary, Supervisor,
+    self, HandoverResources, Offer, StoreIdentity, Successor, Summary, Supervisor, SupervisorLink,
 };
 
-/// How long bridges get to pass on the last words of a proxy that has ended.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+/// How long bridges get to send their remaining packets and close frames once the proxy has ended.
+const BRIDGE_FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 const SYNC_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct HandedOver {
     successor: Successor,
-    lifeline: Lifeline,
+    supervisor_link: SupervisorLink,
     /// Set in the process that was started first.
     supervisor: Option<Supervisor>,
 }
@@ -45,7 +45,7 @@ impl Proxy {
                 return None;
             }
         };
-        handed_over.lifeline.retire();
+        handed_over.supervisor_link.retire();
         self.monitor.pause();
         (self.certificates, self.rendezvous) = Default::default();
         if let Some(admin) = &self.admin {
@@ -79,28 +79,31 @@ impl Proxy {
     async fn hand_over(&mut self, limit: Duration) -> Result<HandedOver, String> {
         self.upgrade_refusal.map_or(Ok(()), Err)?;
         let describe = |error| format!("cannot share the proxy's sockets: {error}");
-        let (supervisor, lifeline) = match self.lifeline.take() {
-            Some(lifeline) => (None, lifeline),
+        let (supervisor, supervisor_link) = match self.supervisor_link.take() {
+            Some(supervisor_link) => (None, supervisor_link),
             None => Supervisor::new()
-                .map(|(supervisor, lifeline)| (Some(supervisor), lifeline))
+                .map(|(supervisor, supervisor_link)| (Some(supervisor), supervisor_link))
                 .map_err(describe)?,
         };
-        let outcome = match self.bequest(&lifeline).map_err(describe) {
-            Ok(bequest) => blocking(move || upgrade::hand_over(bequest, limit)).await,
+        let outcome = match self.handover_resources(&supervisor_link).map_err(describe) {
+            Ok(resources) => blocking(move || upgrade::hand_over(resources, limit)).await,
             Err(why) => Err(why),
         };
         match outcome {
-            Ok(successor) => Ok(HandedOver { successor, lifeline, supervisor }),
+            Ok(successor) => Ok(HandedOver { successor, supervisor_link, supervisor }),
             Err(why) => {
                 self.relay.start_steering();
-                self.lifeline = supervisor.is_none().then_some(lifeline);
+                self.supervisor_link = supervisor.is_none().then_some(supervisor_link);
                 Err(why)
             }
         }
     }
 
-    fn bequest(&mut self, lifeline: &Lifeline) -> io::Result<Bequest> {
-        let (mut sockets, workers) = (lifeline.duplicate()?, self.relay.workers());
+    fn handover_resources(
+        &mut self,
+        supervisor_link: &SupervisorLink,
+    ) -> io::Result<HandoverResources> {
+        let (mut sockets, workers) = (supervisor_link.duplicate()?, self.relay.workers());
         sockets.extend(self.admin.as_ref().map_or(Ok(None), |admin| admin.duplicate_listener())?);
         let ports =
             self.relay.open_ports().iter().map(|port| Ok((port.duplicate()?, port.quic.clone())));
@@ -113,7 +116,7 @@ impl Proxy {
             rendezvous: self.rendezvous.as_ref().map(|it| it.address),
         };
         let (routes, shared) = (self.routes.clone(), self.shared.clone());
-        Ok(Bequest {
+        Ok(HandoverResources {
             offer,
             sockets,
             ports: ports.collect::<io::Result<_>>()?,
@@ -126,16 +129,20 @@ impl Proxy {
 
     /// Carries the connections that could not move, for as long as they last. The process that was
     /// started first also stays for as long as the proxy runs.
-    pub(super) async fn retire(self, handed_over: HandedOver, mut orders: Orders) -> CommandResult {
-        let HandedOver { successor, lifeline, supervisor } = handed_over;
+    pub(super) async fn retire(
+        self,
+        handed_over: HandedOver,
+        mut signals: ControlSignals,
+    ) -> CommandResult {
+        let HandedOver { successor, supervisor_link, supervisor } = handed_over;
         spawn_local(Supervisor::reap());
         let Some(supervisor) = supervisor else {
-            self.finish(successor, lifeline, orders.next_stop(None)).await;
+            self.finish(successor, supervisor_link, signals.next_stop(None)).await;
             return Ok(());
         };
-        let supervise = supervisor.run(async || orders.next(None).await);
+        let supervise = supervisor.run(async || signals.next(None).await);
         let ((), has_succeeded) =
-            tokio::join!(self.finish(successor, lifeline, pending::<()>()), supervise);
+            tokio::join!(self.finish(successor, supervisor_link, pending::<()>()), supervise);
         if has_succeeded {
             Ok(())
         } else {
@@ -143,7 +150,12 @@ impl Proxy {
         }
     }
 
-    async fn finish(mut self, successor: Successor, mut lifeline: Lifeline, stop: impl Future) {
+    async fn finish(
+        mut self,
+        successor: Successor,
+        mut supervisor_link: SupervisorLink,
+        stop: impl Future,
+    ) {
         drop(self.requests);
         let (handover, predecessor) = (successor.handover.clone(), self.predecessor.take());
         let is_receiving = move || predecessor.as_ref().is_some_and(|it| !it.is_finished());
@@ -159,7 +171,8 @@ impl Proxy {
         };
         // A stop ends the sessions in the process that serves, and that ends the bridges.
         let drained = stop.then(|_| sleep(self.config.drain_delay + self.config.drain));
-        let ended = clock::until(drained, lifeline.proxy_has_ended()).then(|_| sleep(LAST_WORDS));
+        let ended = clock::until(drained, supervisor_link.proxy_has_ended())
+            .then(|_| sleep(BRIDGE_FLUSH_TIMEOUT));
         clock::until(ended, connections).await;
         self.relay.stop().await;
         if let Err(error) =

@@ -80,7 +80,7 @@ impl Driver {
         };
         let (mut arrivals, start) = (batch.drain(..), steps_spent());
         let has_steps = || steps_spent() - start < STEPS_PER_TURN;
-        self.hand_over(side, from_fn(|| has_steps().then(|| arrivals.next())?), now);
+        self.deliver_arrivals(side, from_fn(|| has_steps().then(|| arrivals.next())?), now);
         if !has_steps() {
             let pause = self.pause.get_or_insert_default();
             let length = Duration::from_nanos(NANOS_OF_PAUSE_PER_STEP * (steps_spent() - start));
@@ -107,9 +107,10 @@ impl Driver {
         }
         match status {
             Ok(ReadStatus::Waiting | ReadStatus::More) => None,
-            Ok(ReadStatus::Moved(transport)) => {
-                Some(LinkEvent::Moved(transport, self.link(side).and_then(|it| it.figures())))
-            }
+            Ok(ReadStatus::TransportChanged(transport)) => Some(LinkEvent::TransportChanged(
+                transport,
+                self.link(side).and_then(|it| it.path_stats()),
+            )),
             Ok(ReadStatus::HalfClosed) => Some(LinkEvent::HalfClosed),
             Ok(ReadStatus::Closed(frame)) => {
                 self.peer_close_frame = frame.map(Box::new);
@@ -131,7 +132,12 @@ impl Driver {
         }
     }
 
-    fn hand_over(&mut self, side: Direction, arrivals: impl Iterator<Item = Arrival>, now: Moment) {
+    fn deliver_arrivals(
+        &mut self,
+        side: Direction,
+        arrivals: impl Iterator<Item = Arrival>,
+        now: Moment,
+    ) {
         if side == SERVER {
             return self.upstream.receive(&mut self.session, arrivals, now);
         }
@@ -150,12 +156,12 @@ impl Driver {
     pub(super) fn end_pause(&mut self, now: Moment) {
         let Some(pause) = self.pause.take() else { return };
         for (side, Backlog { arrivals, event }) in Direction::BOTH.into_iter().zip(pause.backlogs) {
-            self.hand_over(side, arrivals.into_iter(), now);
+            self.deliver_arrivals(side, arrivals.into_iter(), now);
             event.into_iter().for_each(|event| self.session.handle_link(side, event, now));
         }
     }
 
-    /// How the link has ended says nothing of the one that takes its place.
+    /// Also discards the old link's pending event, so that it cannot close the resumed link.
     pub(super) fn drop_client_link(&mut self) {
         self.client = None;
         self.pause.iter_mut().for_each(|it| it.backlogs[CLIENT as usize].event = None);

@@ -15,7 +15,7 @@ impl Driver {
             match message {
                 Message::Command(command) => self.session.handle_command(command, now),
                 Message::Watch(inbox) => self.session.observer_mut().0.registration.watch(inbox),
-                Message::HandOver(receipt) => self.ask_to_move(receipt),
+                Message::HandOver(receipt) => self.request_handover(receipt),
                 Message::Reload => self.reload(now),
                 Message::Resume(request) => self.resume(request, cx, now),
                 Message::Attach(attempt, link) => self.attach(attempt, link, now),

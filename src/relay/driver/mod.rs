@@ -1,14 +1,15 @@
 //! Runs one [`Session`] on real links and the real clock, as one task on one worker.
 //!
-//! The driver adds no rule of its own. Each turn hands the session what has come from its mailbox,
-//! its two links and its timer, and then does what the session asks.
+//! Each turn hands the session what has come from its mailbox, its two links and its timer, and then
+//! does what the session asks. The driver adds only what needs real links or a real worker:
+//! failover, the pause after long scripts, the choice of receive buffer, and the hand-over.
 
 mod admission;
+mod handover;
 mod input;
 mod mail;
 mod reporter;
 mod server_watch;
-mod transfer;
 mod upstream;
 
 use std::future::poll_fn;
@@ -17,15 +18,15 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 pub use admission::{admit, report_refusal};
+use handover::HandoverState;
+pub use handover::{RestoreError, SavedDriver};
 use input::{BATCH, Pause};
 use reporter::Reporter;
 pub use reporter::SAMPLE_INTERVAL;
-use transfer::Move;
-pub use transfer::{RestoreError, SavedDriver};
 use upstream::Upstream;
 
 use super::directory::Key;
-use super::handover::Departure;
+use super::handover::WorkerHandover;
 use super::resume::ResumeState;
 use super::route::Route;
 use super::timer::Timer;
@@ -56,7 +57,7 @@ pub struct Driver {
     /// Only after its scripts have run long.
     pause: Option<Box<Pause>>,
     /// Only during an upgrade.
-    moving: Option<Box<Move>>,
+    handover: Option<Box<HandoverState>>,
 }
 
 impl Driver {
@@ -82,7 +83,7 @@ impl Driver {
             resume: None,
             peer_close_frame: None,
             pause: None,
-            moving: None,
+            handover: None,
         })
     }
 
@@ -147,8 +148,8 @@ impl Driver {
     /// Runs a session that has its links. Unless it `is_new`, it is from an earlier process.
     pub fn spawn(mut self: Box<Self>, mut is_new: bool, now: Moment) {
         self.mailbox.change_task();
-        self.update_standing(now);
-        if Departure::current().is_some() {
+        self.update_player_status(now);
+        if WorkerHandover::current().is_some() {
             self.mailbox.send(Message::HandOver(None));
         }
         tokio::task::spawn_local(poll_fn(move |cx| self.poll(std::mem::take(&mut is_new), cx)));
@@ -159,7 +160,7 @@ impl Driver {
         coalesce::note_turn();
         let now = clock::now();
         let turn = contain_panic(|| {
-            if self.moving.is_some() && ready!(self.poll_move(cx)) {
+            if self.handover.is_some() && ready!(self.poll_handover(cx)) {
                 return Poll::Ready(());
             }
             if is_new {
@@ -167,8 +168,8 @@ impl Driver {
             }
             self.take_turn(cx, now);
             self.set_timer(cx, now);
-            if self.moving.is_some() {
-                self.begin_move(cx);
+            if self.handover.is_some() {
+                self.begin_handover(cx);
             }
             self.poll_close(cx)
         });
@@ -280,17 +281,17 @@ impl Driver {
 
     fn sample(&mut self, now: Moment) {
         for side in Direction::BOTH {
-            let figures = self.link(side).and_then(|link| link.figures());
-            self.session.handle_figures(side, figures, now);
+            let stats = self.link(side).and_then(|link| link.path_stats());
+            self.session.handle_path_stats(side, stats, now);
         }
         self.upstream.watch.publish();
         let (reporter, pipeline) = self.session.observer_mut();
         reporter.sample(pipeline, now);
-        self.update_standing(now);
+        self.update_player_status(now);
     }
 
-    /// A player who floods is treated as a stranger, so that they cannot fill the other players' buffer.
-    fn update_standing(&mut self, now: Moment) {
+    /// A player who floods loses the use of the players' receive buffer, and so cannot fill it.
+    fn update_player_status(&mut self, now: Moment) {
         let is_player = self.pipeline().is_player() && !self.session.observer().is_flooding(now);
         self.client.iter_mut().for_each(|link| link.set_player(is_player));
     }

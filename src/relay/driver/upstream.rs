@@ -161,7 +161,7 @@ impl Upstream {
             self.watch.search_after_silence(search, queue, timeout);
         }
         if let Some((replacement, cause)) = self.watch.poll_search(cx, now) {
-            self.move_to(session, replacement, cause, now);
+            self.fail_over_to(session, replacement, cause, now);
             cx.waker().wake_by_ref();
         }
     }
@@ -380,7 +380,7 @@ impl Upstream {
     }
 
     #[cold]
-    fn move_to(
+    fn fail_over_to(
         &mut self,
         session: &mut LiveSession,
         replacement: Replacement,

@@ -1,8 +1,8 @@
 //! The workers' part in an upgrade: in the old process they send their sessions, and in the new one
 //! they receive them. `upgrade` has the order of the steps.
 
-mod gate;
 mod holder;
+mod listener_pause;
 mod worker;
 
 use std::cell::RefCell;
@@ -12,14 +12,14 @@ use std::net::SocketAddr;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::{Arc, mpsc};
 
-pub(super) use gate::Gate;
 pub use holder::DatagramHolder;
+pub(super) use listener_pause::ListenerPause;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::WeakUnboundedSender;
 use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
-pub(super) use worker::{Arrivals, Step};
+pub(super) use worker::{RestoredSessions, Step};
 
 use super::driver::SavedDriver;
 use super::worker::WorkerMessage;
@@ -30,7 +30,7 @@ use crate::transport::udp_listener::HeldDatagram;
 
 thread_local! {
     /// Set on a worker from the pause of an upgrade on, unless that fails.
-    static DEPARTURE: RefCell<Option<Departure>> = const { RefCell::new(None) };
+    static HANDOVER: RefCell<Option<WorkerHandover>> = const { RefCell::new(None) };
 }
 
 /// What goes to the worker that has the same index in the new process. An address is a UDP port's.
@@ -67,13 +67,13 @@ enum Outcome {
 
 /// One worker's part in a [`Handover`].
 #[derive(Clone)]
-pub(super) struct Departure {
+pub(super) struct WorkerHandover {
     handover: Arc<Handover>,
     worker: usize,
 }
 
 #[derive(PartialEq)]
-pub(super) enum Fate {
+pub(super) enum SessionOutcome {
     Stays,
     Refused(Reason),
     Moved,
@@ -110,9 +110,9 @@ impl Handover {
     }
 }
 
-impl Departure {
+impl WorkerHandover {
     pub fn current() -> Option<Self> {
-        DEPARTURE.with_borrow(Clone::clone)
+        HANDOVER.with_borrow(Clone::clone)
     }
 
     pub fn send(&self, transfer: Transfer, sockets: &[BorrowedFd]) -> io::Result<()> {
@@ -123,14 +123,15 @@ impl Departure {
         self.handover.failure.lock().get_or_insert(error);
     }
 
-    pub fn fate_of(&self, session: u64) -> impl Future<Output = Fate> + use<> {
+    pub fn outcome_of(&self, session: u64) -> impl Future<Output = SessionOutcome> + use<> {
         let mut outcome = self.handover.outcome.subscribe();
         async move {
             match outcome.wait_for(|it| !matches!(it, Outcome::Open)).await.as_deref() {
-                Ok(Outcome::Committed(refusals)) => {
-                    refusals.get(&session).cloned().map_or(Fate::Moved, Fate::Refused)
-                }
-                _ => Fate::Stays,
+                Ok(Outcome::Committed(refusals)) => refusals
+                    .get(&session)
+                    .cloned()
+                    .map_or(SessionOutcome::Moved, SessionOutcome::Refused),
+                _ => SessionOutcome::Stays,
             }
         }
     }
@@ -148,7 +149,7 @@ impl Workers {
 
     /// Stops reading the ports. A session that starts from now on moves at once.
     pub fn pause(&self, handover: &Arc<Handover>) {
-        self.run(|worker| Step::Pause(Departure { handover: handover.clone(), worker }));
+        self.run(|worker| Step::Pause(WorkerHandover { handover: handover.clone(), worker }));
     }
 
     /// Reads the ports, and runs the sessions that have arrived. It also undoes a pause.

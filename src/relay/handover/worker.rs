@@ -12,7 +12,7 @@ use tokio::task::spawn_local;
 use tokio::time::sleep;
 use tracing::warn;
 
-use super::{DEPARTURE, Departure, Refusals, Transfer};
+use super::{HANDOVER, Refusals, Transfer, WorkerHandover};
 use crate::model::{Reason, Transport};
 use crate::relay::driver::{Driver, RestoreError, SavedDriver};
 use crate::relay::worker::WorkerState;
@@ -24,7 +24,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// See the methods of [`Workers`](super::Workers).
 pub enum Step {
-    Pause(Departure),
+    Pause(WorkerHandover),
     Resume,
     Retire(mpsc::Sender<()>),
     Receive(Transfer, Vec<OwnedFd>),
@@ -33,7 +33,7 @@ pub enum Step {
 
 /// The sessions that have come before the old process has let go of them.
 #[derive(Default)]
-pub struct Arrivals {
+pub struct RestoredSessions {
     #[allow(clippy::vec_box, reason = "a driver is spawned in its box")]
     drivers: Vec<Box<Driver>>,
     refusals: Refusals,
@@ -41,21 +41,24 @@ pub struct Arrivals {
 }
 
 /// The upgrade has failed, so these sessions go on in the old process, and have not closed.
-impl Drop for Arrivals {
+impl Drop for RestoredSessions {
     fn drop(&mut self) {
-        self.drivers.iter_mut().for_each(|driver| driver.note_moved());
+        self.drivers.iter_mut().for_each(|driver| driver.note_handed_over());
     }
 }
 
 impl WorkerState {
     pub(in crate::relay) fn take_step(&mut self, step: Step) {
         match step {
-            Step::Pause(departure) => self.pause(departure),
+            Step::Pause(handover) => self.pause(handover),
             Step::Resume => {
-                DEPARTURE.set(None);
-                self.gate.set_open(true);
+                HANDOVER.set(None);
+                self.listener_pause.set_paused(false);
                 let (drivers, now) = (
-                    self.arrivals.take().into_iter().flat_map(|mut it| take(&mut it.drivers)),
+                    self.restored_sessions
+                        .take()
+                        .into_iter()
+                        .flat_map(|mut it| take(&mut it.drivers)),
                     clock::now(),
                 );
                 drivers.for_each(|driver| driver.spawn(false, now));
@@ -63,23 +66,26 @@ impl WorkerState {
             Step::Retire(connections) => self.retire(connections),
             Step::Receive(transfer, sockets) => self.receive(transfer, sockets),
             Step::Report(report) => {
-                let Some(Arrivals { refusals, failure, .. }) = &mut self.arrivals else { return };
+                let Some(RestoredSessions { refusals, failure, .. }) = &mut self.restored_sessions
+                else {
+                    return;
+                };
                 let _ = report.send(failure.take().map_or(Ok(take(refusals)), Err));
             }
         }
     }
 
-    fn pause(&mut self, departure: Departure) {
-        self.gate.set_open(false);
+    fn pause(&mut self, handover: WorkerHandover) {
+        self.listener_pause.set_paused(true);
         for ((_, address), (slot, _)) in &self.listeners {
             let flows = slot.udp.get().map(|port| port.save_flows()).unwrap_or_default();
             if !flows.is_empty()
-                && let Err(error) = departure.send(Transfer::Flows(*address, flows), &[])
+                && let Err(error) = handover.send(Transfer::Flows(*address, flows), &[])
             {
-                departure.fail(error);
+                handover.fail(error);
             }
         }
-        DEPARTURE.set(Some(departure));
+        HANDOVER.set(Some(handover));
     }
 
     fn retire(&mut self, connections: mpsc::Sender<()>) {
@@ -114,20 +120,22 @@ impl WorkerState {
     fn receive_session(&mut self, saved: SavedDriver, sockets: Vec<OwnedFd>) {
         let (id, port) = (saved.pipeline.info.id, self.udp_port(saved.listener.address));
         let route = self.routes.get(&saved.pipeline.info.route).ok_or(Reason::RouteChanged.into());
-        let late = route.as_ref().ok().filter(|_| self.arrivals.is_none());
+        let late = route.as_ref().ok().filter(|_| self.restored_sessions.is_none());
         let over_cap = late.and_then(|it| saved.pipeline.check_caps(&it.plan.rules).err());
         let restored = route
             .and_then(|it| Driver::restore(saved, SavedSockets(sockets.into_iter()), &it, port));
-        match (restored, &mut self.arrivals) {
-            (Ok(driver), Some(arrivals)) => arrivals.drivers.push(driver),
+        match (restored, &mut self.restored_sessions) {
+            (Ok(driver), Some(restored_sessions)) => restored_sessions.drivers.push(driver),
             (Ok(mut driver), None) => {
                 over_cap.into_iter().for_each(|reason| driver.refuse(reason));
                 driver.spawn(false, clock::now());
             }
-            (Err(RestoreError::Refused(reason)), Some(arrivals)) => {
-                drop(arrivals.refusals.insert(id, reason))
+            (Err(RestoreError::Refused(reason)), Some(restored_sessions)) => {
+                drop(restored_sessions.refusals.insert(id, reason))
             }
-            (Err(RestoreError::Failed(error)), Some(arrivals)) => arrivals.failure = Some(error),
+            (Err(RestoreError::Failed(error)), Some(restored_sessions)) => {
+                restored_sessions.failure = Some(error)
+            }
             (Err(error), None) => {
                 warn!(session = id, ?error, "closed a session that began during the upgrade")
             }

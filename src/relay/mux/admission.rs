@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, oneshot};
 
 use super::path::PathOffer;
 use crate::config::Upstream;
-use crate::lan::{Receiver, Room};
+use crate::lan::{MemberReceiver, Room};
 use crate::model::{Packet, Reason, RoomAddress, Transport};
 use crate::net::{Destination, Freshness, Host, Listener};
 use crate::pipeline::{Pipeline, Refusal, TargetRequest};
@@ -39,7 +39,7 @@ pub struct MuxAdmission {
     state: Mutex<AdmissionState>,
     hello_ack: RefCell<Option<HelloAck>>,
     /// Left here for the mux's sockets when the client has joined a room.
-    pub receiver: Cell<Option<Receiver>>,
+    pub receiver: Cell<Option<MemberReceiver>>,
 }
 
 /// A session with a single-use ticket waits until the client has acknowledged `HELLO`.
@@ -208,7 +208,7 @@ impl MuxAdmission {
         self.client.borrow().info.room.set(Some(address));
         let room = self.route.get().plan.rules.lan().and_then(|(_, rooms)| rooms.get(address.room));
         let attach = |room: Arc<Room>| {
-            room.member(address.ip).map(|member| Receiver::attach(room, member, resumes))
+            room.member(address.ip).map(|member| MemberReceiver::attach(room, member, resumes))
         };
         self.receiver.set(room.and_then(attach));
     }

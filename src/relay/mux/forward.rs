@@ -114,7 +114,7 @@ impl MuxForwarder {
         if self.outbox.take_endings() {
             self.sockets.reap().map_err(MuxEnd::Refused)?;
             if self.outbox.has_moved_sessions() {
-                self.follow_sessions()?;
+                self.check_sessions()?;
             }
         }
         while let Some(path) = self.offer.as_mut().and_then(|offer| offer.poll_path(cx)) {
@@ -156,7 +156,7 @@ impl MuxForwarder {
     /// After an upgrade, the new process has the ports. The client is made to reconnect there, as
     /// soon as that costs it no session.
     #[cold]
-    fn follow_sessions(&mut self) -> Result<(), MuxEnd> {
+    fn check_sessions(&mut self) -> Result<(), MuxEnd> {
         self.offer = None;
         self.close_path(Reason::Shutdown);
         if self.sockets.can_resume_elsewhere() { Err(MuxEnd::Broken) } else { Ok(()) }
@@ -269,7 +269,7 @@ fn read(arrival: Arrival) -> Result<Option<MuxFrame>, MuxEnd> {
 fn handle_status(status: ReadResult, cx: &Context) -> Result<(), MuxEnd> {
     match status {
         Ok(ReadStatus::Waiting) => {}
-        Ok(ReadStatus::More | ReadStatus::Moved(_)) => cx.waker().wake_by_ref(),
+        Ok(ReadStatus::More | ReadStatus::TransportChanged(_)) => cx.waker().wake_by_ref(),
         Ok(ReadStatus::Closed(_) | ReadStatus::HalfClosed) => return Err(MuxEnd::Left),
         Err(LinkError::Violation(reason)) => return Err(MuxEnd::Refused(reason)),
         Err(LinkError::Broken | LinkError::Bounced(..)) => return Err(MuxEnd::Broken),

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::forward::MAX_BACKLOG;
 use super::sockets::{MuxSockets, Server, Socket, name_of};
-use crate::lan::{Connection, Receiver};
+use crate::lan::{IncomingConnection, MemberReceiver};
 use crate::model::{BoundPorts, JoinRequest, Moment, Packet, Reason};
 use crate::pipeline::TargetRequest;
 use crate::transport::mux::{ChannelSender, MuxFrame, SocketId};
@@ -22,8 +22,8 @@ pub struct RoomSockets {
     /// The socket of the membership.
     socket: SocketId,
     /// Set once the member has been admitted.
-    receiver: Option<Receiver>,
-    /// The page's latest word, until it has been passed on.
+    receiver: Option<MemberReceiver>,
+    /// The ports that the page last reported, until the member has them.
     ports: Option<BoundPorts>,
     /// These are not the mux's sessions: each is the far end of another member's.
     pub accepted: Vec<(SocketId, Rc<ChannelSender>)>,
@@ -78,17 +78,18 @@ impl MuxSockets {
         room.ports.take().into_iter().for_each(|ports| receiver.bind(ports));
         let connections = receiver.take_connections(cx.waker());
         // The list of members does not queue for room with the streams, which may never leave any.
-        let has_roster = outbox.size() < MAX_BACKLOG / 2;
-        if has_roster && receiver.take_roster_change() {
+        let has_room_for_members = outbox.size() < MAX_BACKLOG / 2;
+        if has_room_for_members && receiver.take_members_changed() {
             outbox.push(describe(receiver));
         }
         let datagram = || Some(MuxFrame::datagram(room.socket, &receiver.next_datagram()?));
         let has_datagrams = outbox.fill(datagram);
         connections.into_iter().for_each(|connection| self.accept(connection));
-        if has_datagrams { (!has_roster).then_some(true) } else { Some(false) }
+        if has_datagrams { (!has_room_for_members).then_some(true) } else { Some(false) }
     }
 
-    /// Closes the accepted connections whose other end has gone. Why that went is its own affair.
+    /// Closes the accepted connections whose other end has gone. The other member's close reason is
+    /// not passed on.
     pub fn reap_accepted(&mut self) {
         let Some(room) = &mut self.room else { return };
         let ended = room.accepted.extract_if(.., |(_, session)| session.ended().is_some());
@@ -101,7 +102,7 @@ impl MuxSockets {
         }
     }
 
-    fn accept(&mut self, Connection { from, port, accept }: Connection) {
+    fn accept(&mut self, IncomingConnection { from, port, accept }: IncomingConnection) {
         let has_room = self.admission.outbox.size() < MAX_BACKLOG;
         let Some(room) =
             self.room.as_mut().filter(|it| has_room && it.accepted.len() < MAX_ACCEPTED)
@@ -123,7 +124,7 @@ impl MuxSockets {
     }
 }
 
-fn describe(Receiver { room, member, .. }: &Receiver) -> Packet {
+fn describe(MemberReceiver { room, member, .. }: &MemberReceiver) -> Packet {
     let members: Vec<_> = room.members().iter().map(|member| member.ip).collect();
     MuxFrame::room(&json!({"id": room.id.to_string(), "address": member.ip, "members": members}))
 }

@@ -17,7 +17,7 @@ use tokio::io::{AsyncRead, BufReader};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::io::{InspectReader, ReaderStream, StreamReader};
 
-use super::{Body, set};
+use super::{Body, set_header};
 use crate::transport::upgrade;
 
 const CHUNK: usize = 64 << 10;
@@ -114,7 +114,7 @@ impl Conversion {
             return response;
         }
         if self.encoder.is_some() {
-            set(&mut response, "content-encoding", ContentCoding::Gzip.into());
+            set_header(&mut response, "content-encoding", ContentCoding::Gzip.into());
         }
         response.map(|body| self.convert(body))
     }
@@ -157,7 +157,7 @@ pub fn as_negotiated(mut response: Response<Body>) -> Response<Body> {
     headers.remove(header::ACCEPT_RANGES);
     if let Some(tag) = headers.get(header::ETAG).and_then(|tag| tag.to_str().ok()) {
         let weak = format!("W/{tag}");
-        set(&mut response, "etag", &weak);
+        set_header(&mut response, "etag", &weak);
     }
     // This hides the size of the body from hyper, which would otherwise state it.
     response.map(|body| StreamBody::new(BodyStream::new(body)).boxed_unsync())

@@ -21,7 +21,7 @@ use tokio::task::spawn_local;
 use tracing::warn;
 
 use super::writer::TimeoutWriter;
-use super::{Resource, set};
+use super::{Resource, set_header};
 use crate::model::Throttle;
 use crate::policy::client_prefix;
 use crate::relay::http1::{self, Http1Connection};
@@ -140,7 +140,7 @@ impl Job {
             is_persistent.set(http1::is_persistent(&request));
             let mut response = resource.clone().serve(&request.map(drop)).await;
             if !is_persistent.get() {
-                set(&mut response, "connection", "close");
+                set_header(&mut response, "connection", "close");
             }
             Ok::<_, Infallible>(response)
         };

@@ -10,14 +10,14 @@ use tower_http::services::ServeFile;
 
 use super::coding::{self, ContentCoding, Conversion};
 use super::representation::{Encoding, Representation};
-use super::{Body, set};
+use super::{Body, set_header};
 
 pub async fn serve(file: Representation, request: &Request<()>) -> io::Result<Response<Body>> {
     let mut request = request.clone();
     let headers = request.headers_mut();
     // The tag is the only validator: a date cannot tell a build from the one that it rolls back.
     headers.remove(header::IF_MODIFIED_SINCE);
-    if file.size == 0 || matches!(file.kind, Encoding::Decoded(_)) {
+    if file.size == 0 || matches!(file.kind, Encoding::DecodeOnSend(_)) {
         headers.remove(header::RANGE);
     }
     let mut response = call(&file, &request).await?;
@@ -28,19 +28,19 @@ pub async fn serve(file: Representation, request: &Request<()>) -> io::Result<Re
 
     response.headers_mut().remove(header::LAST_MODIFIED);
     // A game's script and its wasm must be of one build, so a browser has to ask each time.
-    set(&mut response, "cache-control", "no-cache");
-    set(&mut response, "vary", "accept-encoding");
-    set(&mut response, "x-content-type-options", "nosniff");
-    if let Encoding::Precompressed(coding) | Encoding::Encoded(coding) = file.kind
+    set_header(&mut response, "cache-control", "no-cache");
+    set_header(&mut response, "vary", "accept-encoding");
+    set_header(&mut response, "x-content-type-options", "nosniff");
+    if let Encoding::Precompressed(coding) | Encoding::StoredEncoded(coding) = file.kind
         && response.status().is_success()
     {
-        set(&mut response, "content-encoding", coding.into());
+        set_header(&mut response, "content-encoding", coding.into());
     }
     Ok(match file.kind {
-        Encoding::Identity | Encoding::Encoded(_) => response,
+        Encoding::Identity | Encoding::StoredEncoded(_) => response,
         Encoding::Precompressed(_) => coding::as_negotiated(response),
-        Encoding::Compressed => Conversion::encoding_if(true).apply(response),
-        Encoding::Decoded(stored) => {
+        Encoding::CompressOnSend => Conversion::encoding_if(true).apply(response),
+        Encoding::DecodeOnSend(stored) => {
             let gzip = ContentCoding::Gzip.is_accepted(request.headers());
             Conversion::decoding(stored, gzip).await.apply(response)
         }

@@ -9,7 +9,7 @@ use percent_encoding::percent_decode_str;
 use tokio::task::spawn_blocking;
 
 use super::representation::Representation;
-use super::{Body, Response, TEXT, boxed, file, not_found, report, set, whole};
+use super::{Body, Response, TEXT, boxed, file, full_response, not_found, report, set_header};
 
 pub async fn serve(folder: PathBuf, path: &str, request: &Request<()>) -> hyper::Response<Body> {
     let Some(name) = name_in_folder(path) else { return boxed(not_found()) };
@@ -71,15 +71,23 @@ fn find(file: &Path, headers: &HeaderMap) -> io::Result<Option<Representation>> 
 fn into_folder(request: &Request<()>) -> Response {
     let last = request.uri().path().rsplit('/').next().unwrap_or_default();
     let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
-    let mut response = whole(StatusCode::FOUND, TEXT, "");
-    set(&mut response, "location", &format!("./{last}/{query}"));
+    let mut response = full_response(StatusCode::FOUND, TEXT, "");
+    set_header(&mut response, "location", &format!("./{last}/{query}"));
     response
 }
 
 fn failure(error: &io::Error) -> Response {
     if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::EIO)) {
-        whole(StatusCode::SERVICE_UNAVAILABLE, TEXT, "the file cannot be read for the moment\n")
+        full_response(
+            StatusCode::SERVICE_UNAVAILABLE,
+            TEXT,
+            "the file cannot be read for the moment\n",
+        )
     } else {
-        whole(StatusCode::NOT_FOUND, TEXT, "the file cannot be served, and the log says why\n")
+        full_response(
+            StatusCode::NOT_FOUND,
+            TEXT,
+            "the file cannot be served, and the log says why\n",
+        )
     }
 }

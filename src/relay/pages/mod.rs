@@ -54,7 +54,7 @@ impl Resource {
         let response = if let Some(script) = script::serve(path, route.plan.rules.lan().is_some()) {
             script
         } else if let Some(page) = route.plan.config.pages.iter().find(|page| page.path == path) {
-            whole(StatusCode::OK, page.content_type, page.body)
+            full_response(StatusCode::OK, page.content_type, page.body)
         } else if let Some(web) = route.plan.config.web.clone() {
             return Some(Self::InFolder { web, path: path.into() });
         } else {
@@ -69,8 +69,8 @@ impl Resource {
             Self::InFolder { web, path } => {
                 let mut response = folder::serve(web.dir, &path, request).await;
                 if web.isolated {
-                    set(&mut response, "cross-origin-opener-policy", "same-origin");
-                    set(&mut response, "cross-origin-embedder-policy", "require-corp");
+                    set_header(&mut response, "cross-origin-opener-policy", "same-origin");
+                    set_header(&mut response, "cross-origin-embedder-policy", "require-corp");
                 }
                 response
             }
@@ -83,14 +83,14 @@ fn compressed(mut response: hyper::Response<Body>, request: &Request<()>) -> hyp
     if response.status() != StatusCode::OK {
         return response;
     }
-    set(&mut response, "vary", "accept-encoding");
+    set_header(&mut response, "vary", "accept-encoding");
     Conversion::encoding_if(ContentCoding::Gzip.is_accepted(request.headers())).apply(response)
 }
 
 /// A response after which the connection closes.
 pub fn last_response(status: StatusCode, content_type: &str, body: Bytes) -> Response {
-    let mut response = whole(status, content_type, body);
-    set(&mut response, "connection", "close");
+    let mut response = full_response(status, content_type, body);
+    set_header(&mut response, "connection", "close");
     response
 }
 
@@ -98,7 +98,7 @@ pub fn refusal(status: StatusCode, text: String) -> Response {
     last_response(status, TEXT, text.into())
 }
 
-fn whole(status: StatusCode, content_type: &str, body: impl Into<Bytes>) -> Response {
+fn full_response(status: StatusCode, content_type: &str, body: impl Into<Bytes>) -> Response {
     hyper::Response::builder()
         .status(status)
         .header(header::CONTENT_TYPE, content_type)
@@ -108,14 +108,14 @@ fn whole(status: StatusCode, content_type: &str, body: impl Into<Bytes>) -> Resp
 }
 
 fn not_found() -> Response {
-    whole(StatusCode::NOT_FOUND, TEXT, "there is no such file\n")
+    full_response(StatusCode::NOT_FOUND, TEXT, "there is no such file\n")
 }
 
 fn boxed(response: Response) -> hyper::Response<Body> {
     response.map(|body| body.map_err(|never| match never {}).boxed_unsync())
 }
 
-fn set<B>(response: &mut hyper::Response<B>, name: &'static str, value: &str) {
+fn set_header<B>(response: &mut hyper::Response<B>, name: &'static str, value: &str) {
     if let Ok(value) = HeaderValue::from_str(value) {
         response.headers_mut().insert(HeaderName::from_static(name), value);
     }

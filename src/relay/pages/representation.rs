@@ -32,13 +32,13 @@ pub enum Encoding {
     /// The named file, as it is.
     Identity,
     /// The named file, to be compressed as it is sent.
-    Compressed,
+    CompressOnSend,
     /// A compressed copy that lies beside the named file.
     Precompressed(ContentCoding),
     /// The named file, such as `game.wasm.br`, in a coding that the client accepts.
-    Encoded(ContentCoding),
+    StoredEncoded(ContentCoding),
     /// The same, for a client that does not accept it. Browsers accept Brotli only on secure origins.
-    Decoded(ContentCoding),
+    DecodeOnSend(ContentCoding),
 }
 
 impl Representation {
@@ -49,8 +49,11 @@ impl Representation {
         let stored =
             ContentCoding::ALL.into_iter().find(|it| has_extension(path, &[it.extension()]));
         if let Some(coding) = stored.filter(|_| has_extension(&inner, &EXPORTS)) {
-            let kind =
-                if coding.is_accepted(headers) { Encoding::Encoded } else { Encoding::Decoded };
+            let kind = if coding.is_accepted(headers) {
+                Encoding::StoredEncoded
+            } else {
+                Encoding::DecodeOnSend
+            };
             let (path, media_type) = (path.into(), media_type(&inner));
             return Ok(Self { path, size, media_type, kind: kind(coding) });
         }
@@ -69,7 +72,7 @@ impl Representation {
         let compress = ContentCoding::Gzip.is_accepted(headers)
             && !named.is_compressed_format()
             && coding::compresses(&file, size)?;
-        Ok(if compress { Self { kind: Encoding::Compressed, ..named } } else { named })
+        Ok(if compress { Self { kind: Encoding::CompressOnSend, ..named } } else { named })
     }
 
     /// A copy that is older than the file is of an earlier build. Only whole seconds count, since

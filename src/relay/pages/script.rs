@@ -4,10 +4,10 @@ use std::sync::LazyLock;
 
 use hyper::StatusCode;
 
-use super::{Response, TEXT, set, whole};
+use super::{Response, TEXT, full_response, set_header};
 
 const PATH: &str = "/tollbridge.js";
-/// What a game is linked with if the script alone cannot give it a LAN.
+/// The C file to link into a game for which the script alone cannot provide a LAN.
 const LINK_FILE_PATH: &str = "/tollbridge-lan.c";
 const LINK_FILE: &str = include_str!("../../../web/script/tollbridge-lan.c");
 const JAVASCRIPT: &str = "text/javascript; charset=utf-8";
@@ -55,9 +55,9 @@ pub fn serve(path: &str, is_lan: bool) -> Option<Response> {
         (LINK_FILE_PATH, true) => (TEXT, LINK_FILE),
         _ => return None,
     };
-    let mut response = whole(StatusCode::OK, content_type, body);
-    set(&mut response, "cache-control", "no-cache");
-    set(&mut response, "access-control-allow-origin", "*");
-    set(&mut response, "cross-origin-resource-policy", "cross-origin");
+    let mut response = full_response(StatusCode::OK, content_type, body);
+    set_header(&mut response, "cache-control", "no-cache");
+    set_header(&mut response, "access-control-allow-origin", "*");
+    set_header(&mut response, "cross-origin-resource-policy", "cross-origin");
     Some(response)
 }

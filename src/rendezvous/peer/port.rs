@@ -62,7 +62,7 @@ impl LocalPort {
                 receive_each(|cx| {
                     let status = listener.receive(
                         cx,
-                        Senders::Strangers(BATCH),
+                        Senders::Others(BATCH),
                         &NoProxyHeaders,
                         &mut new_clients,
                     );

@@ -136,7 +136,7 @@ impl Side {
     fn receive(&mut self, cx: &mut Context, batch: &mut Vec<Arrival>) {
         match self.link.receive(cx, batch) {
             Ok(ReadStatus::Waiting) => {}
-            Ok(ReadStatus::More | ReadStatus::Moved(_)) => cx.waker().wake_by_ref(),
+            Ok(ReadStatus::More | ReadStatus::TransportChanged(_)) => cx.waker().wake_by_ref(),
             Ok(ReadStatus::HalfClosed) => self.input = Input::Ended,
             Ok(ReadStatus::Closed(_)) => (self.input, self.output) = (Input::Ended, Output::Closed),
             Err(LinkError::Bounced(reason, _)) => bounced(&reason, cx),

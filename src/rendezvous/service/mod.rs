@@ -63,7 +63,7 @@ struct Settings {
 
 impl Rendezvous {
     /// Binds the port and starts the thread. It serves nothing before the first
-    /// [`follow`](Self::follow), which cannot fail.
+    /// [`reconfigure`](Self::reconfigure), which cannot fail.
     pub fn bind(
         asked: SocketAddr,
         shared: Arc<SharedState>,
@@ -90,7 +90,7 @@ impl Rendezvous {
         Ok(Self { asked, address, thread: OwnedThread::new(settings, thread) })
     }
 
-    /// Reads or makes the key that `config` asks for, for [`follow`](Self::follow).
+    /// Reads or makes the key that `config` asks for, for [`reconfigure`](Self::reconfigure).
     pub fn load_identity(
         config: &config::Rendezvous,
         running: Option<&Self>,
@@ -103,7 +103,7 @@ impl Rendezvous {
         }
     }
 
-    pub fn follow(&self, config: &config::Rendezvous, identity: ServiceKey) {
+    pub fn reconfigure(&self, config: &config::Rendezvous, identity: ServiceKey) {
         let key = &identity.key;
         let transport = protocol::transport(1, UNAUTHENTICATED_WINDOW.into(), PEER_TIMEOUT);
         let (fingerprint, quic) = (key.fingerprint(), key.server(None, transport).into());

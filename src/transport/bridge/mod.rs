@@ -23,7 +23,7 @@ use crate::model::{PathStats, Reason};
 
 pub struct BridgeLink {
     wire: Wire,
-    figures: Option<PathStats>,
+    stats: Option<PathStats>,
     allows_loss: Option<bool>,
     is_closing: bool,
 }
@@ -44,7 +44,7 @@ impl BridgeLink {
     ) -> io::Result<Self> {
         let wire =
             Wire { unread: unread[..].into(), unsent: unsent[..].into(), ..Wire::new(socket)? };
-        Ok(Self { wire, figures: None, allows_loss: None, is_closing: false })
+        Ok(Self { wire, stats: None, allows_loss: None, is_closing: false })
     }
 }
 
@@ -56,8 +56,8 @@ impl Link for BridgeLink {
             };
             match frame.ok_or(LinkError::Broken)? {
                 Frame::Arrival(arrival) => batch.push(arrival),
-                Frame::Figures(figures) => self.figures = figures,
-                Frame::Moved(transport) => return Ok(ReadStatus::Moved(transport)),
+                Frame::Figures(stats) => self.stats = stats,
+                Frame::Moved(transport) => return Ok(ReadStatus::TransportChanged(transport)),
                 Frame::HalfClosed => return Ok(ReadStatus::HalfClosed),
                 Frame::Closed(_, frame) => {
                     return Ok(ReadStatus::Closed(frame.map(wire::close_frame)));
@@ -97,8 +97,8 @@ impl Link for BridgeLink {
         }
     }
 
-    fn figures(&self) -> Option<PathStats> {
-        self.figures
+    fn path_stats(&self) -> Option<PathStats> {
+        self.stats
     }
 
     fn report_bounce(&mut self, server: SocketAddr, reason: &Reason) {

@@ -13,7 +13,7 @@ use crate::transport::{
     BATCH_BYTES, BATCH_PACKETS, CloseFrame, Link, LinkError, Queue, ReadStatus,
 };
 
-const FIGURES_INTERVAL: Duration = Duration::from_secs(1);
+const STATS_INTERVAL: Duration = Duration::from_secs(1);
 /// Once the session has gone, the peer may go this many intervals without taking a packet.
 const MAX_STALLED_INTERVALS: u8 = 5;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -43,7 +43,7 @@ enum Ending {
 /// with the link.
 pub async fn pump(link: Box<dyn Link>, socket: UnixStream) {
     let Ok(wire) = Wire::new(socket) else { return };
-    Pump::new(link, wire, FIGURES_INTERVAL).run().await;
+    Pump::new(link, wire, STATS_INTERVAL).run().await;
 }
 
 impl Pump {
@@ -79,7 +79,7 @@ impl Pump {
         }
         // This frame is also a heartbeat: a failed write shows that the session has gone.
         if is_tick && self.wire.has_room() && (self.is_reading || self.is_blocked) {
-            self.wire.push(&Frame::Figures(self.link.figures()));
+            self.wire.push(&Frame::Figures(self.link.path_stats()));
         }
         let was_read = self.read_link(cx);
         if let Poll::Ready(Err(_)) = self.wire.poll_flush(cx) {
@@ -119,7 +119,7 @@ impl Pump {
         let frame = match status {
             Ok(ReadStatus::Waiting) => return true,
             Ok(ReadStatus::More) => return false,
-            Ok(ReadStatus::Moved(transport)) => Frame::Moved(transport),
+            Ok(ReadStatus::TransportChanged(transport)) => Frame::Moved(transport),
             Ok(ReadStatus::HalfClosed) => Frame::HalfClosed,
             Ok(ReadStatus::Closed(frame)) => Frame::closed(None, frame.as_ref()),
             Err(error) => Frame::Failed(error),

@@ -253,7 +253,7 @@ impl Link for Channel {
             return Err(LinkError::Violation(Reason::ProtocolError));
         }
         if let Some(transport) = inbox.moved.take().filter(|_| !self.is_stream) {
-            return Ok(ReadStatus::Moved(transport));
+            return Ok(ReadStatus::TransportChanged(transport));
         }
         inbox.session = Some(cx.waker().clone());
         batch.extend(inbox.sign_of_life.take_if(|seen| *seen).map(|_| Arrival::SignOfLife));
@@ -331,8 +331,8 @@ impl Link for Channel {
         self.ping_due = true;
     }
 
-    fn figures(&self) -> Option<PathStats> {
-        self.outbox.lock().figures(self.is_stream)
+    fn path_stats(&self) -> Option<PathStats> {
+        self.outbox.lock().path_stats(self.is_stream)
     }
 
     fn report_bounce(&mut self, server: SocketAddr, reason: &Reason) {
@@ -346,7 +346,7 @@ impl Link for Channel {
         }
     }
 
-    fn note_moved_session(&mut self, can_resume: bool) {
+    fn note_handed_over(&mut self, can_resume: bool) {
         self.inbox.lock().can_resume = Some(can_resume);
         let mut outbox = self.outbox.lock();
         (outbox.has_moved_sessions, outbox.has_endings) = (true, true);

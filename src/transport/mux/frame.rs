@@ -121,10 +121,10 @@ impl MuxFrame {
                 (index < count).then_some(Self::Fragment(fragment))?
             }
             JOIN => {
-                let earlier = bytes.try_get_u32().ok()?.into();
+                let previous_ip = bytes.try_get_u32().ok()?.into();
                 let key =
                     (1..=MAX_SECRET).contains(&bytes.len()).then(|| RoomKey::of_secret(&bytes))?;
-                Self::Join(socket, JoinRequest { key, earlier })
+                Self::Join(socket, JoinRequest { key, previous_ip })
             }
             PORTS => Self::Ports(read_ports(&bytes)?),
             CONNECT => read_ends(&mut bytes).map(|(port, to)| Self::Connect(socket, port, to))?,

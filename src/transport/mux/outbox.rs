@@ -34,8 +34,8 @@ pub(super) struct OutboxState {
     pub has_endings: bool,
     /// A session has moved to the process that has taken over in an upgrade.
     pub has_moved_sessions: bool,
-    figures: Option<PathStats>,
-    path_figures: Option<PathStats>,
+    stats: Option<PathStats>,
+    datagram_path_stats: Option<PathStats>,
 }
 
 impl MuxOutbox {
@@ -99,7 +99,8 @@ impl MuxOutbox {
     /// Takes the measurements of the mux's connection, and of the path if that is selected.
     pub fn sample(&self, link: &dyn Link, path: Option<&dyn Link>) {
         let frames = &mut *self.lock();
-        (frames.figures, frames.path_figures) = (link.figures(), path.and_then(Link::figures));
+        (frames.stats, frames.datagram_path_stats) =
+            (link.path_stats(), path.and_then(Link::path_stats));
         frames.datagram_size = path.and_then(Link::datagram_size);
     }
 
@@ -158,8 +159,8 @@ impl OutboxState {
     }
 
     /// The measurements of the connection that carries frames of this kind.
-    pub fn figures(&self, reliable: bool) -> Option<PathStats> {
-        if self.takes_path(reliable) { self.path_figures } else { self.figures }
+    pub fn path_stats(&self, reliable: bool) -> Option<PathStats> {
+        if self.takes_path(reliable) { self.datagram_path_stats } else { self.stats }
     }
 
     pub fn push(&mut self, frame: Packet) {

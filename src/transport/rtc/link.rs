@@ -151,7 +151,7 @@ impl Link for RtcLink {
         Some(UNSPLIT_MESSAGE)
     }
 
-    fn figures(&self) -> Option<PathStats> {
+    fn path_stats(&self) -> Option<PathStats> {
         let records = self.channel.records();
         Some(PathStats {
             rtt: self.rtt?,

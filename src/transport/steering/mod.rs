@@ -1,7 +1,7 @@
 //! Has the kernel sort a UDP port's datagrams, so that a flood cannot fill the players' buffers.
 //!
 //! The port is one `SO_REUSEPORT` group, and a [`program`] chooses each datagram's socket. Every worker
-//! has one socket for strangers and one for players. Blocked sources go to a sink, which drops and
+//! has one socket for players and one for all others. Blocked sources go to a sink, which drops and
 //! counts whatever it gets.
 
 mod program;
@@ -46,7 +46,7 @@ pub enum BlockCause {
     Banned,
 }
 
-/// The order of a port's sockets: the workers' for strangers, theirs for players, and the sinks.
+/// The order of a port's sockets: the workers' for others, theirs for players, and the sinks.
 #[derive(Clone, Copy)]
 pub struct Layout {
     pub workers: usize,
@@ -56,13 +56,13 @@ pub struct Layout {
 pub struct Steering {
     layout: Layout,
     sinks: [UdpSocket; SINKS],
-    notes: Mutex<Notes>,
+    pending: Mutex<PendingChanges>,
     applied: Mutex<Applied>,
 }
 
 /// What workers have noted for the next update.
 #[derive(Default)]
-struct Notes {
+struct PendingChanges {
     /// How many sessions each player has, the earliest player first.
     players: LinkedHashMap<SocketAddr, usize>,
     is_applied: bool,
@@ -137,18 +137,18 @@ impl Steering {
         let sinks = <[_; SINKS]>::try_from(sinks).ok()?.map(UdpSocket::from);
         let counters = count_drops(&sinks).unwrap_or_default();
         let applied = Mutex::new(Applied { counters, ..Applied::default() });
-        Some(Self { layout, sinks, notes: Mutex::default(), applied })
+        Some(Self { layout, sinks, pending: Mutex::default(), applied })
     }
 
     pub fn add_player(&self, peer: SocketAddr) {
-        let Notes { players, is_applied, .. } = &mut *self.notes.lock();
+        let PendingChanges { players, is_applied, .. } = &mut *self.pending.lock();
         let sessions = players.get(&peer).copied().unwrap_or(0);
         players.replace(peer, sessions + 1);
         *is_applied &= sessions > 0;
     }
 
     pub fn remove_player(&self, peer: SocketAddr) {
-        let Notes { players, is_applied, .. } = &mut *self.notes.lock();
+        let PendingChanges { players, is_applied, .. } = &mut *self.pending.lock();
         match players.get_mut(&peer) {
             Some(sessions @ 2..) => *sessions -= 1,
             _ => *is_applied &= players.remove(&peer).is_none(),
@@ -157,20 +157,21 @@ impl Steering {
 
     /// Notes a client that was refused as banned or denied.
     pub fn note_refusal(&self, peer: SocketAddr) {
-        let mut notes = self.notes.lock();
-        notes.refusals += 1;
-        if notes.refused.len() < MAX_BLOCKS {
-            notes.refused.insert(peer);
+        let mut pending = self.pending.lock();
+        pending.refusals += 1;
+        if pending.refused.len() < MAX_BLOCKS {
+            pending.refused.insert(peer);
         }
     }
 
     /// Brings the kernel's program up to date, and returns how many more datagrams it has dropped
     /// for each [`BlockCause`]. `block_for` gives the sources around a client that are refused now.
     pub fn update(&self, block_for: impl Fn(SocketAddr) -> Option<Block>) -> io::Result<[u32; 2]> {
-        let mut notes = self.notes.lock();
-        let (refused, is_flood) = (take(&mut notes.refused), take(&mut notes.refusals) >= FLOOD);
-        let is_applied = std::mem::replace(&mut notes.is_applied, true);
-        drop(notes);
+        let mut pending = self.pending.lock();
+        let (refused, is_flood) =
+            (take(&mut pending.refused), take(&mut pending.refusals) >= FLOOD);
+        let is_applied = std::mem::replace(&mut pending.is_applied, true);
+        drop(pending);
 
         let applied = &mut *self.applied.lock();
         let earlier = applied.blocks.values().copied().filter(|_| applied.is_flooded);
@@ -183,7 +184,7 @@ impl Steering {
         let is_counting = !(blocks.is_empty() && applied.blocks.is_empty());
         if !is_applied || !blocks.keys().eq(applied.blocks.keys()) {
             self.attach(&Vec::from_iter(blocks.keys().copied()))
-                .inspect_err(|_| self.notes.lock().is_applied = false)?;
+                .inspect_err(|_| self.pending.lock().is_applied = false)?;
         }
         let drops = if is_counting { self.take_drops(&mut applied.counters)? } else { [0; 2] };
         (applied.blocks, applied.is_flooded) = (blocks, is_flood || drops != [0; 2]);
@@ -194,7 +195,7 @@ impl Steering {
     /// to the workers, and then the latest players are left out.
     fn attach(&self, mut blocks: &[Block]) -> io::Result<()> {
         let mut players =
-            Vec::from_iter(self.notes.lock().players.keys().copied().take(MAX_PLAYERS));
+            Vec::from_iter(self.pending.lock().players.keys().copied().take(MAX_PLAYERS));
         loop {
             match sys::steer(&self.sinks[0], &program::compile(self.layout, blocks, &players)) {
                 Err(_) if blocks.len() > LEAST_BLOCKS => blocks = newer_half(blocks),

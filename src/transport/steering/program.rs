@@ -117,7 +117,7 @@ fn hash_of(source: Source, multipliers: &Multipliers) -> u32 {
 }
 
 /// A binary search. It ends the program with the worker's socket for players if the accumulator is
-/// among `keys`, and otherwise with its socket for strangers.
+/// among `keys`, and otherwise with its socket for others.
 fn search(keys: &[u32], layout: Layout) -> Code {
     if keys.len() > LEAF {
         let (low, high) = keys.split_at(keys.len() / 2);
@@ -125,11 +125,11 @@ fn search(keys: &[u32], layout: Layout) -> Code {
         let branch = vec![jump(BPF_JGE, high[0], [0, 1]), skip(below.len())];
         return [branch, below, search(high, layout)].concat();
     }
-    let stranger = [load(WORKER), op(BPF_RET | BPF_A, 0)];
+    let other = [load(WORKER), op(BPF_RET | BPF_A, 0)];
     let player = [load(WORKER), alu(BPF_ADD, layout.workers as u32), op(BPF_RET | BPF_A, 0)];
     let tests = keys.iter().zip((0..keys.len()).rev());
-    let tests = tests.map(|(&key, later)| jump(BPF_JEQ, key, [later + stranger.len(), 0]));
-    tests.chain(stranger).chain(player).collect()
+    let tests = tests.map(|(&key, later)| jump(BPF_JEQ, key, [later + other.len(), 0]));
+    tests.chain(other).chain(player).collect()
 }
 
 fn source_of(address: SocketAddr) -> Source {

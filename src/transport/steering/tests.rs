@@ -17,7 +17,7 @@ struct Port {
 
 #[derive(Debug, PartialEq)]
 enum Fate {
-    Stranger(usize),
+    Other(usize),
     Player(usize),
     Dropped(BlockCause),
 }
@@ -41,7 +41,7 @@ impl Port {
         client.send_to(b"hello", (loopback, self.number)).unwrap();
         while Instant::now() < deadline {
             match self.sockets.iter().position(|it| it.recv(&mut [0; 8]).is_ok()) {
-                Some(index @ ..WORKERS) => return Fate::Stranger(index),
+                Some(index @ ..WORKERS) => return Fate::Other(index),
                 Some(index) => return Fate::Player(index - WORKERS),
                 None => {}
             }
@@ -75,11 +75,11 @@ fn block(network: &str, port: Option<u16>, cause: BlockCause) -> Option<Block> {
 }
 
 #[test]
-fn a_player_keeps_its_worker_and_leaves_the_strangers() {
+fn a_player_keeps_its_worker_and_changes_its_socket() {
     for ip in ["127.0.0.1", "127.200.3.4", "::1"] {
         let (port, clients) = (Port::open(), Vec::from_iter((0..90).map(|_| client(ip))));
         let worker_of = |client| match port.fate_of(client) {
-            Fate::Stranger(worker) => worker,
+            Fate::Other(worker) => worker,
             other => panic!("{other:?}"),
         };
         let workers: Vec<_> = clients.iter().map(worker_of).collect();
@@ -88,7 +88,7 @@ fn a_player_keeps_its_worker_and_leaves_the_strangers() {
         clients[10..].iter().for_each(|it| port.steering.add_player(address(it)));
         port.update(None);
         for (index, (client, worker)) in clients.iter().zip(workers).enumerate() {
-            let socket = if index < 10 { Fate::Stranger } else { Fate::Player };
+            let socket = if index < 10 { Fate::Other } else { Fate::Player };
             assert_eq!(port.fate_of(client), socket(worker));
         }
     }
@@ -123,7 +123,7 @@ fn the_earliest_players_are_kept_when_the_program_is_full() {
     };
     port.steering.update(|it| Some(own(it))).unwrap();
     assert!(matches!(port.fate_of(&first), Fate::Player(_)));
-    assert!(matches!(port.fate_of(&last), Fate::Stranger(_)));
+    assert!(matches!(port.fate_of(&last), Fate::Other(_)));
 }
 
 #[test]

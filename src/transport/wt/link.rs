@@ -176,7 +176,7 @@ impl Link for WtLink {
         Delivery { acknowledged, is_pending: true, has_left: self.end.is_some() }
     }
 
-    fn figures(&self) -> Option<PathStats> {
+    fn path_stats(&self) -> Option<PathStats> {
         let path = self.quic.stats().path;
         Some(PathStats {
             rtt: path.rtt,

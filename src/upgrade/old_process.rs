@@ -32,9 +32,9 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 const FORWARD_INTERVAL: Duration = Duration::from_millis(200);
 
 /// What the old process hands over.
-pub struct Bequest {
+pub struct HandoverResources {
     pub offer: Offer,
-    /// The lifeline's, and then the admin port's.
+    /// Those of the connection to the supervisor, and then the admin port's.
     pub sockets: Vec<OwnedFd>,
     pub ports: Vec<(PortSockets, Option<Arc<QuicPort>>)>,
     pub routes: Vec<RoutePlan>,
@@ -68,7 +68,7 @@ pub struct Summary {
 
 /// Starts the binary that is now where this one was started from, and gives it everything. It has
 /// `timeout` to load its config. After an error, it has been ended and nothing has changed here.
-pub fn hand_over(bequest: Bequest, timeout: Duration) -> Result<Successor, String> {
+pub fn hand_over(resources: HandoverResources, timeout: Duration) -> Result<Successor, String> {
     let mut arguments = env::args_os();
     let program = arguments.next().unwrap_or_default();
     let cannot_start = |error| format!("cannot start {}: {error}", program.display());
@@ -80,9 +80,9 @@ pub fn hand_over(bequest: Bequest, timeout: Duration) -> Result<Successor, Strin
     drop(command);
 
     let state =
-        Arc::new(StateSender::new(Channel::new(ours), bequest.shared.clone(), &bequest.routes));
-    transfer(bequest, &state, timeout).map_err(|error| {
-        state.shared.store.follow_changes(false);
+        Arc::new(StateSender::new(Channel::new(ours), resources.shared.clone(), &resources.routes));
+    transfer(resources, &state, timeout).map_err(|error| {
+        state.shared.store.track_changes(false);
         let cause = explain(&error, &state.channel, &mut child);
         let group = rustix::process::Pid::from_child(&child);
         let _ = rustix::process::kill_process_group(group, rustix::process::Signal::KILL);
@@ -92,11 +92,11 @@ pub fn hand_over(bequest: Bequest, timeout: Duration) -> Result<Successor, Strin
 }
 
 fn transfer(
-    bequest: Bequest,
+    resources: HandoverResources,
     state: &Arc<StateSender>,
     timeout: Duration,
 ) -> io::Result<Successor> {
-    let Bequest { offer, sockets, ports, routes, workers, steering, .. } = bequest;
+    let HandoverResources { offer, sockets, ports, routes, workers, steering, .. } = resources;
     let (channel, mut quic_ports, mut udp_ports) = (&state.channel, Vec::new(), Vec::new());
     channel.set_timeout(Some(timeout))?;
     channel.send(&Message::Offer(offer), &Vec::from_iter(sockets.iter().map(AsFd::as_fd)))?;
@@ -108,9 +108,9 @@ fn transfer(
             udp_ports.push((address, sockets.into_iter().map(Into::into).collect()));
         }
         if let Some(quic) = quic {
-            let (ways, forwarded) = quic.offer()?;
-            ways.iter().try_for_each(|(to, way)| {
-                channel.send(&Message::Socket(Some(*to)), &[way.as_fd()])
+            let (forwarders, forwarded) = quic.offer()?;
+            forwarders.iter().try_for_each(|(to, socket)| {
+                channel.send(&Message::Socket(Some(*to)), &[socket.as_fd()])
             })?;
             quic_ports.push((quic, forwarded));
         }

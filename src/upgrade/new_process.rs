@@ -13,7 +13,7 @@ use tracing::error;
 use super::channel::Channel;
 use super::message::{Message, Offer, Started};
 use super::state::StateReceiver;
-use super::{Lifeline, VARIABLE, VERSION};
+use super::{SupervisorLink, VARIABLE, VERSION};
 use crate::plan::Plan;
 use crate::relay::handover::Workers;
 use crate::relay::{PortSockets, Relay};
@@ -24,15 +24,15 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Predecessor(Arc<Channel>);
 
 /// What the old process has offered.
-pub struct Inheritance {
+pub struct ReceivedOffer {
     pub offer: Offer,
-    pub lifeline: Lifeline,
+    pub supervisor_link: SupervisorLink,
     pub admin: Option<TcpListener>,
     pub ports: Vec<PortSockets>,
 }
 
 /// Takes what the old process sends once it has handed over.
-pub struct LateArrivals {
+pub struct TransferReceiver {
     channel: Arc<Channel>,
     state: StateReceiver,
     workers: Workers,
@@ -49,8 +49,8 @@ impl Predecessor {
         Ok(Some(Self(Arc::new(Channel::new(socket.into())))))
     }
 
-    /// `open_files` is how many descriptors this process may have.
-    pub fn receive_offer(&self) -> io::Result<Inheritance> {
+    /// Receives the old process's offer and its listening sockets.
+    pub fn receive_offer(&self) -> io::Result<ReceivedOffer> {
         if let Some(version) = env::var_os(VARIABLE).filter(|version| version != VERSION) {
             return Err(io::Error::other(format!(
                 "the running proxy hands over in version {}, and Tollbridge {} knows only version {VERSION}; \
@@ -61,7 +61,8 @@ impl Predecessor {
         }
         let (Message::Offer(offer), sockets) = self.0.receive()? else { return Err(unexpected()) };
         let (mut sockets, mut ports) = (sockets.into_iter(), Vec::new());
-        let lifeline = Lifeline::of(sockets.next().zip(sockets.next()).ok_or_else(unexpected)?)?;
+        let supervisor_link =
+            SupervisorLink::of(sockets.next().zip(sockets.next()).ok_or_else(unexpected)?)?;
         loop {
             let (message, mut attached) = self.0.receive()?;
             match (message, ports.last_mut(), attached.pop()) {
@@ -69,15 +70,22 @@ impl Predecessor {
                     identity,
                     address,
                     sockets: Vec::new(),
-                    earlier: Vec::new(),
+                    forwarders: Vec::new(),
                 }),
                 (Message::Socket(None), Some(port), Some(socket)) => port.sockets.push(socket),
-                (Message::Socket(Some(to)), Some(port), Some(way)) => port.earlier.push((to, way)),
+                (Message::Socket(Some(to)), Some(port), Some(socket)) => {
+                    port.forwarders.push((to, socket))
+                }
                 (Message::Offered, ..) => break,
                 _ => return Err(unexpected()),
             }
         }
-        Ok(Inheritance { offer, lifeline, admin: sockets.next().map(TcpListener::from), ports })
+        Ok(ReceivedOffer {
+            offer,
+            supervisor_link,
+            admin: sockets.next().map(TcpListener::from),
+            ports,
+        })
     }
 
     pub fn fail(&self, why: String) {
@@ -90,20 +98,20 @@ impl Predecessor {
         plan: &Plan,
         relay: &mut Relay,
         has_same_fleet: bool,
-    ) -> io::Result<LateArrivals> {
+    ) -> io::Result<TransferReceiver> {
         let state = StateReceiver {
             shared: plan.shared.clone(),
             routes: plan.routes.clone(),
             has_same_fleet,
         };
-        let mut arrivals =
-            LateArrivals { channel: self.0.clone(), state, workers: relay.workers() };
+        let mut transfers =
+            TransferReceiver { channel: self.0.clone(), state, workers: relay.workers() };
         let mut reply = Message::Ready;
         loop {
             self.0.send(&reply, &[])?;
-            reply = match arrivals.next_step()? {
+            reply = match transfers.next_step()? {
                 Message::Ready => Message::Ready,
-                Message::Paused => Message::Restored(arrivals.workers.refusals()?),
+                Message::Paused => Message::Restored(transfers.workers.refusals()?),
                 Message::Commit => break,
                 _ => return Err(unexpected()),
             };
@@ -111,20 +119,20 @@ impl Predecessor {
         relay.open();
         let released = (self.0.send(&Message::Ready, &[]))
             .and_then(|()| self.0.set_timeout(Some(RELEASE_TIMEOUT)))
-            .and_then(|()| arrivals.next_step());
+            .and_then(|()| transfers.next_step());
         if let Err(error) = released {
             error!(%error, "the old process has not let go of its store");
         }
         // Otherwise a reload could never free them.
-        arrivals.state.routes.clear();
+        transfers.state.routes.clear();
         plan.shared.registry.forget_inherited();
-        Ok(arrivals)
+        Ok(transfers)
     }
 }
 
-impl LateArrivals {
+impl TransferReceiver {
     /// Tells the old process that this one has started. The thread ends once that sends no more.
-    pub fn follow(self, started: Started) -> io::Result<JoinHandle<()>> {
+    pub fn spawn(self, started: Started) -> io::Result<JoinHandle<()>> {
         let _ = self.channel.send(&Message::Started(started), &[]);
         self.channel.set_timeout(None)?;
         thread::Builder::new()

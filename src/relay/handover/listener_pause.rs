@@ -6,24 +6,24 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::task::{Poll, Waker};
 
-/// It starts closed.
+/// It starts paused.
 #[derive(Default)]
-pub struct Gate {
-    is_open: Cell<bool>,
+pub struct ListenerPause {
+    is_running: Cell<bool>,
     waiting: RefCell<Vec<Waker>>,
 }
 
-impl Gate {
-    pub fn set_open(&self, is_open: bool) {
-        self.is_open.set(is_open);
+impl ListenerPause {
+    pub fn set_paused(&self, is_paused: bool) {
+        self.is_running.set(!is_paused);
         self.waiting.take().into_iter().for_each(Waker::wake);
     }
 
-    /// Polls `task` only while the gate is open.
-    pub async fn guard(self: Rc<Self>, task: impl Future<Output = ()>) {
+    /// Polls `task` only while the listeners are not paused.
+    pub async fn run_unless_paused(self: Rc<Self>, task: impl Future<Output = ()>) {
         let (mut task, mut place) = (pin!(task), None);
         poll_fn(|cx| {
-            if self.is_open.get() {
+            if self.is_running.get() {
                 return task.as_mut().poll(cx);
             }
             // Its socket may wake the task for every datagram, and it is to be listed only once.

@@ -23,7 +23,7 @@ use crate::net::Listener;
 use crate::pipeline::{Pipeline, SavedPipeline};
 use crate::registry::Message;
 use crate::relay::directory::Key;
-use crate::relay::handover::{Departure, Fate, Transfer};
+use crate::relay::handover::{SessionOutcome, Transfer, WorkerHandover};
 use crate::relay::resume::ResumeState;
 use crate::relay::route::Route;
 use crate::relay::{clock, room};
@@ -48,12 +48,12 @@ pub struct SavedDriver {
     pause: Option<Box<Pause>>,
 }
 
-pub enum Move {
+pub enum HandoverState {
     /// The session moves at the end of this turn. Whoever has asked waits for the receipt's drop.
     Due { _receipt: Option<mpsc::Sender<()>> },
     Sent {
-        departure: Departure,
-        fate: LocalBoxFuture<'static, Fate>,
+        handover: WorkerHandover,
+        outcome: LocalBoxFuture<'static, SessionOutcome>,
         /// By side, this process's end of the bridge for a link that has to stay.
         bridges: [Option<UnixStream>; 2],
     },
@@ -68,31 +68,32 @@ pub enum RestoreError {
 
 impl Driver {
     /// A session that has yet to start moves once it does.
-    pub(super) fn ask_to_move(&mut self, receipt: Option<mpsc::Sender<()>>) {
+    pub(super) fn request_handover(&mut self, receipt: Option<mpsc::Sender<()>>) {
         if self.session.has_started() {
-            self.moving = Some(Box::new(Move::Due { _receipt: receipt }));
+            self.handover = Some(Box::new(HandoverState::Due { _receipt: receipt }));
         }
     }
 
     /// A session that is closing stays, and finishes doing so.
     #[cold]
-    pub(super) fn begin_move(&mut self, cx: &mut Context) {
-        let _due = self.moving.take();
-        let Some(departure) = Departure::current().filter(|_| self.session.can_be_saved()) else {
+    pub(super) fn begin_handover(&mut self, cx: &mut Context) {
+        let _due = self.handover.take();
+        let Some(handover) = WorkerHandover::current().filter(|_| self.session.can_be_saved())
+        else {
             return;
         };
-        match self.send_to(&departure) {
+        match self.send_to(&handover) {
             Ok(bridges) => {
-                let fate = departure.fate_of(self.pipeline().info().id).boxed_local();
-                self.mailbox.set_moving(true);
-                self.moving = Some(Box::new(Move::Sent { departure, fate, bridges }));
+                let outcome = handover.outcome_of(self.pipeline().info().id).boxed_local();
+                self.mailbox.set_handing_over(true);
+                self.handover = Some(Box::new(HandoverState::Sent { handover, outcome, bridges }));
                 cx.waker().wake_by_ref();
             }
-            Err(error) => departure.fail(error),
+            Err(error) => handover.fail(error),
         }
     }
 
-    fn send_to(&mut self, departure: &Departure) -> io::Result<[Option<UnixStream>; 2]> {
+    fn send_to(&mut self, handover: &WorkerHandover) -> io::Result<[Option<UnixStream>; 2]> {
         let (reporter, pipeline) = self.session.observer_mut();
         let (reporter, pipeline) = (
             reporter.save(pipeline),
@@ -121,51 +122,53 @@ impl Driver {
             resume: self.resume.as_ref().map(|it| (it.entry.key(), it.serial)),
             pause: self.pause.clone(),
         };
-        departure.send(Transfer::Session(Box::new(saved)), &sockets.concat())?;
+        handover.send(Transfer::Session(Box::new(saved)), &sockets.concat())?;
         Ok(bridges.map(|bridge| bridge.map(|(ours, _)| ours)))
     }
 
     /// Gives whether the session has left this process.
     #[cold]
-    pub(super) fn poll_move(&mut self, cx: &mut Context) -> Poll<bool> {
-        let Some(Move::Sent { fate, .. }) = self.moving.as_deref_mut() else {
+    pub(super) fn poll_handover(&mut self, cx: &mut Context) -> Poll<bool> {
+        let Some(HandoverState::Sent { outcome, .. }) = self.handover.as_deref_mut() else {
             return Poll::Ready(false);
         };
-        let fate = ready!(fate.poll_unpin(cx));
-        self.mailbox.set_moving(false);
-        let Some(Move::Sent { departure, bridges, .. }) = self.moving.take().map(|it| *it) else {
+        let outcome = ready!(outcome.poll_unpin(cx));
+        self.mailbox.set_handing_over(false);
+        let Some(HandoverState::Sent { handover, bridges, .. }) =
+            self.handover.take().map(|it| *it)
+        else {
             return Poll::Ready(false);
         };
-        match &fate {
-            Fate::Stays => {}
-            Fate::Refused(reason) => self.refuse(reason.clone()),
-            Fate::Moved => self.leave(&departure, bridges, cx),
+        match &outcome {
+            SessionOutcome::Stays => {}
+            SessionOutcome::Refused(reason) => self.refuse(reason.clone()),
+            SessionOutcome::Moved => self.leave(&handover, bridges, cx),
         }
-        Poll::Ready(fate == Fate::Moved)
+        Poll::Ready(outcome == SessionOutcome::Moved)
     }
 
     /// Keeps the session out of this process's closed sessions.
-    pub fn note_moved(&mut self) {
-        self.session.observer_mut().0.registration.note_moved();
+    pub fn note_handed_over(&mut self) {
+        self.session.observer_mut().0.registration.note_handed_over();
     }
 
     /// No hook runs, and no peer is told anything.
-    fn leave(&mut self, departure: &Departure, bridges: [Option<UnixStream>; 2], cx: &Context) {
+    fn leave(&mut self, handover: &WorkerHandover, bridges: [Option<UnixStream>; 2], cx: &Context) {
         let (id, can_resume) = (self.pipeline().info().id, self.session.can_resume());
         for (message, receipt) in self.mailbox.receive(cx.waker()) {
             if let Message::Command(command) = message
-                && departure.send(Transfer::Command(id, command), &[]).is_ok()
+                && handover.send(Transfer::Command(id, command), &[]).is_ok()
             {
                 receipt.map(|receipt| receipt.send(()));
             }
         }
-        self.note_moved();
+        self.note_handed_over();
         for (link, bridge) in
             [self.client.take(), self.upstream.link.take()].into_iter().zip(bridges)
         {
             if let Some((mut link, bridge)) = link.zip(bridge) {
-                link.note_moved_session(can_resume);
-                departure.spawn_bridge(bridge::pump(link, bridge));
+                link.note_handed_over(can_resume);
+                handover.spawn_bridge(bridge::pump(link, bridge));
             }
         }
     }
