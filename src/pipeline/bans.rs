@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Pipeline, Programs, Rules};
+use super::{Programs, Rules};
 use crate::model::{Moment, Reason, SessionInfo, Tags, Transport};
 use crate::policy::PortBan;
 use crate::store::BanNote;
@@ -77,19 +77,22 @@ impl Rules {
             lockouts.lift_kick(route, client);
         }
     }
-}
 
-impl Pipeline {
     /// Locks out a UDP client whose session ends for what it did, or by an operator's order.
-    pub(super) fn lock_out_if_kicked(&self, reason: &Reason, now: Moment) {
+    pub(super) fn lock_out_if_kicked(
+        &self,
+        session: &SessionInfo,
+        has_played: bool,
+        reason: &Reason,
+        now: Moment,
+    ) {
         use Reason::{Kicked, Malformed, Script, ScriptError, WrongDirection};
         // If none of its packets has passed, a new session gains it nothing, and it may be an honest
         // client whose login was lost on the way.
         let is_punished = matches!(reason, Script(_) | ScriptError | Malformed | WrongDirection);
-        if self.info.transport == Transport::Udp
-            && (*reason == Kicked || (is_punished && self.has_played))
+        if session.transport == Transport::Udp && (*reason == Kicked || (is_punished && has_played))
         {
-            self.rules.shared.lockouts.kick(&self.info.route, self.info.client, now);
+            self.shared.lockouts.kick(&session.route, session.client, now);
         }
     }
 }

@@ -40,6 +40,7 @@ pub use shared_state::SharedState;
 
 use crate::decode::Reading;
 use crate::framing;
+use crate::lan::Membership;
 use crate::model::{Direction, Impair, Moment, Packet, Reason, SessionInfo, Transport, Verdict};
 use crate::policy::{Admitted, Permit};
 use crate::registry::{Listing, Mailbox};
@@ -116,6 +117,10 @@ impl Pipeline {
 
     pub fn mailbox(&self) -> &Arc<Mailbox> {
         self.permit.mailbox()
+    }
+
+    pub fn membership(&self) -> Option<&Membership> {
+        self.room.as_ref().map(|room| &room.membership)
     }
 
     pub fn is_provisional(&self) -> bool {
@@ -344,7 +349,7 @@ impl Pipeline {
 
     /// Runs `on_close`, and gives the reason if that has triggered a capture.
     pub fn close(&mut self, reason: &Reason, now: Moment) -> Option<Reason> {
-        self.lock_out_if_kicked(reason, now);
+        self.rules.lock_out_if_kicked(&self.info, self.has_played, reason, now);
         (self.listing, self.room) = (None, None);
         self.scripts.take()?.on_close(reason, now)
     }
@@ -379,6 +384,27 @@ impl Pipeline {
         });
         let flow = self.flow_of(packet);
         allowed.inspect_err(|_| self.decoder.iter_mut().for_each(|it| it.note_unread(from, flow)))
+    }
+
+    /// Only what goes to a UDP server has a rate limit.
+    fn charge_request(
+        &mut self,
+        size: usize,
+        to: Option<SocketAddr>,
+        now: Moment,
+    ) -> Result<(), Reason> {
+        let (limits, mut factor) = (&self.rules.limits, self.rates.note_request(size));
+        if self.target.transport() != Transport::Udp {
+            return Ok(());
+        }
+        if let Some(room) = &mut self.room {
+            if let Some((to, limit)) = to.zip(limits.packets) {
+                room.charge_toward(to.ip(), limit.rate(factor), now)?;
+            }
+            factor = factor.max(room.rate_factor());
+        }
+        self.rates.charge_request(size, limits, factor, now)?;
+        self.permit.charge_packet(factor, now)
     }
 
     fn run_scripts(
@@ -418,7 +444,10 @@ impl Pipeline {
             (Direction::FromClient, ..) if self.awaits_choice() => Ok(()),
             (_, Target::Many | Target::Room, None)
             | (Direction::FromClient, Target::Undecided(_), _) => Err(Reason::NoDestination),
-            (Direction::FromServer, ..) => self.charge_reply(packet, now),
+            (Direction::FromServer, ..) if self.transports.lossy => {
+                self.rates.charge_reply(packet, &mut self.permit, now)
+            }
+            (Direction::FromServer, ..) => Ok(()),
             (Direction::FromClient, Target::Room, Some(to)) => {
                 self.authorize_in_room(to, size, now)
             }
@@ -434,6 +463,29 @@ impl Pipeline {
                     self.rules.charge_first_contact(evaluate()?, self.info.client.ip(), size, now)
                 })
             }
+        }
+    }
+
+    fn authorize_in_room(
+        &mut self,
+        to: SocketAddr,
+        size: usize,
+        now: Moment,
+    ) -> Result<(), Reason> {
+        let (room, (lan, _)) =
+            self.room.as_ref().zip(self.rules.lan()).ok_or(Reason::RoomMissing)?;
+        let Some(receivers) = room.authorize(lan, to, now)? else { return Ok(()) };
+        // A broadcast is charged for each receiver, and the packet itself has paid for the first.
+        (1..receivers).try_for_each(|_| self.charge_request(size, None, now))?;
+        self.membership().inspect(|membership| membership.count_broadcast());
+        Ok(())
+    }
+
+    /// Time is no proof of an address, so this makes the session a player's and does not verify it.
+    fn establish_if_due(&mut self, now: Moment) {
+        let awaits_handshake = || self.decoder.as_ref().is_some_and(|it| it.awaits_handshake());
+        if self.rates.note_passed(now) && !awaits_handshake() {
+            self.permit.establish();
         }
     }
 

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::sync::Arc;
 
 use super::admission::ClientCheck;
-use super::{Pipeline, Refusal, Rules, Target, TargetRequest};
+use super::{Refusal, Rules, Target, TargetRequest};
 use crate::config::{Lan, Upstream};
 use crate::decode::Selection;
 use crate::lan::{Membership, Recipient, RoomLimits, Rooms, Subnet};
@@ -141,41 +141,28 @@ impl RoomState {
     pub fn rate_factor(&self) -> u32 {
         1 + self.membership.room.size().div_ceil(MEMBERS_PER_ALLOWANCE) as u32
     }
-}
 
-impl Pipeline {
-    pub fn membership(&self) -> Option<&Membership> {
-        self.room.as_ref().map(|room| &room.membership)
-    }
-
-    /// Checks the destination of a member's datagram, and charges a broadcast for each receiver.
-    pub(super) fn authorize_in_room(
-        &mut self,
+    /// Checks the destination of a member's datagram. For a broadcast, returns how many get it.
+    pub fn authorize(
+        &self,
+        lan: &Lan,
         to: SocketAddr,
-        size: usize,
         now: Moment,
-    ) -> Result<(), Reason> {
-        let (Some(state), Some((lan, _))) = (&self.room, self.rules.lan()) else {
-            return Err(Reason::RoomMissing);
-        };
-        let Membership { room, member, .. } = &state.membership;
+    ) -> Result<Option<usize>, Reason> {
+        let Membership { room, member, .. } = &self.membership;
         let is_served = |index| lan.host_serving(index, Transport::Udp, to.port()).is_some();
         match room.subnet.recipient(to.ip()) {
-            _ if room.key.is_none() => Ok(()),
-            Some(Recipient::Member(ip)) if room.has_member(ip) => Ok(()),
-            Some(Recipient::Server(index)) if is_served(index) => Ok(()),
+            _ if room.key.is_none() => Ok(None),
+            Some(Recipient::Member(ip)) if room.has_member(ip) => Ok(None),
+            Some(Recipient::Server(index)) if is_served(index) => Ok(None),
             Some(Recipient::Everyone) => {
                 let rate = |most: u64| Rate::new(most as f64, most.max(BROADCAST_BURST) as f64);
                 let limit = lan.broadcasts_per_second.or(DEFAULT_BROADCASTS).map(rate);
-                if limit.is_some_and(|rate| !state.broadcasts.take(1, rate, now)) {
+                if limit.is_some_and(|rate| !self.broadcasts.take(1, rate, now)) {
                     return Err(Reason::BroadcastRate);
                 }
                 let servers = (0..lan.hosts.len()).filter(|&index| is_served(index)).count();
-                // The packet itself has paid for the first receiver.
-                let receivers = room.broadcast_receivers(member.ip, to.port()) + servers;
-                (1..receivers).try_for_each(|_| self.charge_request(size, None, now))?;
-                self.membership().inspect(|membership| membership.count_broadcast());
-                Ok(())
+                Ok(Some(room.broadcast_receivers(member.ip, to.port()) + servers))
             }
             _ => Err(Reason::NoMember),
         }

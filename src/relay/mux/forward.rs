@@ -6,6 +6,7 @@ use std::task::{Context, Poll};
 
 use super::admission::MuxAdmission;
 use super::path::{DatagramPath, PathOffer};
+use super::room::Waiting;
 use super::signalling::Signalling;
 use super::sockets::MuxSockets;
 use crate::model::{Bucket, Moment, Rate, Reason};
@@ -145,7 +146,7 @@ impl MuxForwarder {
             Poll::Ready(Err(_)) if held_back => return Err(MuxEnd::Broken),
             Poll::Ready(Err(_)) => cx.waker().wake_by_ref(),
             _ if held_back && self.outbox.size() < MAX_BACKLOG => cx.waker().wake_by_ref(),
-            _ if held_in_room.is_some_and(|kind| self.outbox.has_room(kind)) => {
+            _ if held_in_room.is_some_and(|it| self.outbox.has_room(it == Waiting::MemberList)) => {
                 cx.waker().wake_by_ref()
             }
             _ => {}

@@ -30,6 +30,13 @@ pub struct RoomSockets {
     last_accepted: SocketId,
 }
 
+#[derive(PartialEq)]
+pub enum Waiting {
+    Datagrams,
+    /// Its frame is reliable.
+    MemberList,
+}
+
 impl MuxSockets {
     /// The member's session takes the place of lane 0, so the mux ends with it.
     pub fn join(&mut self, id: SocketId, request: JoinRequest, now: Moment) {
@@ -69,23 +76,26 @@ impl MuxSockets {
         }
     }
 
-    /// Moves what the room has for the page to the outbox. If some of it has to wait for room
-    /// there, says whether that is reliable.
-    pub fn poll_room(&mut self, cx: &Context) -> Option<bool> {
+    /// Moves what the room has for the page to the outbox, and returns what is left for want of space.
+    pub fn poll_room(&mut self, cx: &Context) -> Option<Waiting> {
         let (room, outbox) = (self.room.as_deref_mut()?, &self.admission.outbox);
         room.receiver = room.receiver.take().or_else(|| self.admission.receiver.take());
         let receiver = room.receiver.as_ref()?;
         room.ports.take().into_iter().for_each(|ports| receiver.bind(ports));
         let connections = receiver.take_connections(cx.waker());
-        // The list of members does not queue for room with the streams, which may never leave any.
-        let has_room_for_members = outbox.size() < MAX_BACKLOG / 2;
-        if has_room_for_members && receiver.take_members_changed() {
+        // The list of members does not queue for space with the streams, which may never leave any.
+        let has_space_for_members = outbox.size() < MAX_BACKLOG / 2;
+        if has_space_for_members && receiver.take_members_changed() {
             outbox.push(describe(receiver));
         }
         let datagram = || Some(MuxFrame::datagram(room.socket, &receiver.next_datagram()?));
-        let has_datagrams = outbox.fill(datagram);
+        let has_taken_all = outbox.fill(datagram);
         connections.into_iter().for_each(|connection| self.accept(connection));
-        if has_datagrams { (!has_room_for_members).then_some(true) } else { Some(false) }
+        match (has_taken_all, has_space_for_members) {
+            (false, _) => Some(Waiting::Datagrams),
+            (true, false) => Some(Waiting::MemberList),
+            (true, true) => None,
+        }
     }
 
     /// Closes the accepted connections whose other end has gone. The other member's close reason is
