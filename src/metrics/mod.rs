@@ -94,11 +94,13 @@ impl Metrics {
     }
 
     /// Exports a newly applied config's worker count, and each route's session limit from `caps`.
+    /// The limits on the routes' log lines start afresh.
     pub fn reconfigure<'a>(
         &self,
         workers: usize,
         caps: impl Iterator<Item = (&'a str, Option<u64>)>,
     ) {
+        self.routes.lock().values().for_each(|route| route.reset_log_throttles());
         self.workers.set(workers as i64);
         let caps = caps.filter_map(|(route, cap)| Some((route, cap? as i64)));
         self.replace_series("sessions_max", "The cap on open sessions.", caps);

@@ -143,6 +143,19 @@ impl RouteMetrics {
         self.scripts.lock().entry(script.into()).or_insert_with(new).clone()
     }
 
+    /// A reload may have changed a script, a decoder or a limit. Whoever made the change has to see
+    /// its first warnings, however many the earlier config caused.
+    pub(super) fn reset_log_throttles(&self) {
+        let own =
+            [&self.withheld_ban_log, &self.flood_log, &self.ignored_tag_log, &self.malformed_log];
+        own.into_iter().for_each(Throttle::reset);
+        self.series.lock().values().for_each(|series| series.log.reset());
+        for script in self.scripts.lock().values() {
+            script.error_lines.reset();
+            script.log_lines.reset();
+        }
+    }
+
     pub fn stats(&self) -> RouteStats {
         self.collect_traffic();
         let mut stats = RouteStats {

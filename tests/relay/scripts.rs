@@ -183,6 +183,19 @@ fn a_script_that_fails_loops_or_hoards_costs_that_packet_alone() {
 }
 
 #[test]
+fn the_first_error_after_a_reload_is_logged_however_many_came_before() {
+    let server = Server::echo(Udp);
+    let proxy = Proxy::scripted(Ws, &server, "function on_packet() error('first bug') end", "");
+    let mut client = proxy.client();
+    (0..10).for_each(|_| client.send("hello"));
+    proxy.await_metric("dropped_packets_total reason=script_error", 10);
+    proxy.folder.write("script.lua", "function on_packet() error('second bug') end");
+    assert_eq!(proxy.api().ask("POST reload").status, 204);
+    client.send("hello");
+    proxy.await_log("second bug");
+}
+
+#[test]
 fn a_failing_on_connect_refuses_that_client_alone() {
     let script =
         "function on_connect(session)\n  session.state.name = session.query.name:lower()\nend";

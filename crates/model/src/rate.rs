@@ -71,6 +71,10 @@ impl Bucket {
         self.charge(tokens, rate, now, true)
     }
 
+    pub fn refill(&self) {
+        self.full_at.store(0, Relaxed);
+    }
+
     /// Removes tokens so that the bucket is not full before `full_at`. This may put it in debt.
     #[inline]
     pub fn drain_until(&self, full_at: Moment) {

@@ -22,6 +22,11 @@ impl Throttle {
         Self::new(Rate::new(0.1, 3.0))
     }
 
+    /// Allows a whole burst of lines again.
+    pub fn reset(&self) {
+        self.bucket.refill();
+    }
+
     /// Returns `Some` if a line may be logged now. Inside is the number of lines suppressed since
     /// the last one, if any, for the line's `suppressed` field.
     pub fn admit(&self, now: Moment) -> Option<Option<u64>> {
