@@ -83,6 +83,10 @@ pub fn say_json(answer: &Value) {
     say(String::from_utf8_lossy(&line));
 }
 
+pub fn session_id(text: &str) -> Result<u64, &'static str> {
+    text.parse().map_err(|_| "a session's id is a number, such as `tollbridge sessions` lists")
+}
+
 /// Encodes a segment of a path, or a value in a query.
 pub fn encode(part: impl AsRef<[u8]>) -> String {
     percent_encode(part.as_ref(), NON_ALPHANUMERIC).to_string()

@@ -10,10 +10,18 @@ use crate::model::{SHORT_TEXT, Tags, safe_text};
 use crate::pipeline::SequenceOrder;
 use crate::script::{Expression, ExpressionInput};
 
+/// What to say of the tags, the sessions, the ranges and the period, if no packet has met them.
+const CRITERIA: [&str; 4] = [
+    "no session matches --tag; a capture holds no tags, so give the --decoder, --script or --config that sets them",
+    "no session matches --session; --summary without it lists the sessions",
+    "no client matches --ip",
+    "no packet is in the time that --since and --until give",
+];
+
 pub struct PacketSelector<'a> {
     clients: ClientSelector<'a>,
-    /// Whether any packet's session has had the wanted tags.
-    has_seen_tags: bool,
+    /// Which of the [`CRITERIA`] any packet has met. It is `None` before the first packet.
+    met: Option<[bool; 4]>,
     period: Option<&'a dyn Fn(Duration) -> bool>,
     expression: Option<Expression>,
     tried: u64,
@@ -36,32 +44,26 @@ impl<'a> PacketSelector<'a> {
         period: Option<&'a dyn Fn(Duration) -> bool>,
         expression: Option<Expression>,
     ) -> Self {
-        Self {
-            clients,
-            has_seen_tags: false,
-            period,
-            expression,
-            tried: 0,
-            failed: 0,
-            first_failure: None,
-        }
+        Self { clients, met: None, period, expression, tried: 0, failed: 0, first_failure: None }
     }
 
     /// Whether the packet is in the selected sessions and period.
     pub fn covers(&mut self, packet: &CapturedPacket, report: &PacketReport) -> bool {
         let (ClientSelector { sessions, ranges, tags }, info) =
             (&self.clients, &report.client.info);
-        let has_tags = tags.iter().all(|(key, value)| has_tag(report, key, value));
-        self.has_seen_tags |= has_tags;
-        has_tags
-            && (sessions.is_empty() || sessions.contains(&info.id))
-            && (ranges.is_empty() || ranges.iter().any(|it| it.contains(&info.client.ip())))
-            && self.period.is_none_or(|covers| covers(packet.time))
+        let meets = [
+            tags.iter().all(|(key, value)| has_tag(report, key, value)),
+            sessions.is_empty() || sessions.contains(&info.id),
+            ranges.is_empty() || ranges.iter().any(|it| it.contains(&info.client.ip())),
+            self.period.is_none_or(|covers| covers(packet.time)),
+        ];
+        self.met.get_or_insert(meets).iter_mut().zip(meets).for_each(|(met, meets)| *met |= meets);
+        meets == [true; 4]
     }
 
-    /// Whether tags were asked for that no session has had.
-    pub fn lacks_tags(&self) -> bool {
-        !self.clients.tags.is_empty() && !self.has_seen_tags
+    /// Gives a warning for each criterion that has left out every packet.
+    pub fn unmet(&self) -> impl Iterator<Item = &'static str> {
+        self.met.into_iter().flatten().zip(CRITERIA).filter_map(|(met, why)| (!met).then_some(why))
     }
 
     /// Returns a warning if the expression failed on some packets, and an error if on all.

@@ -45,7 +45,6 @@ fn clients_are_selected_by_address_and_by_tag() {
     for (flags, wanted) in [
         ("--ip 192.0.2.1", "1 2 4 6"),
         ("--ip 192.0.2.2/31 --ip 2001:db8::/64", "3 5 7"),
-        ("--ip 198.51.100.1", ""),
         ("--script a.lua --tag name=bOB", "2 4 6"),
         ("--script a.lua --tag team=red", "5 6"),
         ("--script a.lua --tag team=red --tag name=Ann", "5"),
@@ -54,7 +53,20 @@ fn clients_are_selected_by_address_and_by_tag() {
         let exit = run(flags);
         assert_eq!((&*indexes(&exit), &*exit.stderr), (wanted, ""), "{flags}");
     }
-    assert!(run("--tag name=Bob").stderr.contains("a capture holds no tags"));
+    for (flags, warning) in [
+        ("--tag name=Bob", "a capture holds no tags"),
+        ("--ip 198.51.100.1", "no client matches --ip"),
+        ("--session 123 --ip 192.0.2.1", "no session matches --session"),
+        ("--until 1999-01-01T00:00:00Z", "no packet is in the time"),
+    ] {
+        let exit = run(flags);
+        assert_eq!(
+            (exit.code, &*indexes(&exit), exit.stderr.lines().count()),
+            (0, "", 1),
+            "{exit:?}"
+        );
+        assert!(exit.stderr.contains(warning), "{exit:?}");
+    }
     for (flags, help) in [("--tag Bob", "KEY=VALUE"), ("--ip bob", "a range such as")] {
         let exit = run(flags);
         assert!(exit.code == 2 && exit.stderr.contains(help), "{exit:?}");

@@ -12,6 +12,7 @@ use std::path::PathBuf;
 use ipnet::IpNet;
 
 use super::CommandResult;
+use super::remote::session_id;
 use super::when::{TimeSpec, is_between};
 use crate::capture::{CapturedPacket, Packets, Source};
 use crate::inspect::{
@@ -65,7 +66,7 @@ pub struct Args {
     #[arg(long = "port", value_name = "PORT", help_heading = "Selecting")]
     ports: Vec<u16>,
     /// Keep only this session. May be repeated
-    #[arg(long = "session", value_name = "ID", help_heading = "Selecting")]
+    #[arg(long = "session", value_name = "ID", help_heading = "Selecting", value_parser = session_id)]
     sessions: Vec<u64>,
     /// Keep only the clients with this address, or in this range. May be repeated
     #[arg(long = "ip", value_name = "ADDRESS", value_parser = range, help_heading = "Selecting")]
@@ -172,12 +173,7 @@ pub fn run(args: Args) -> CommandResult {
     if cut > 0 {
         warn_on_stderr(format_args!("packets not written: {cut} cut by the snapshot length"));
     }
-    if selection.lacks_tags() {
-        warn_on_stderr(
-            "no session matches --tag; a capture holds no tags, \
-            so give the --decoder, --script or --config that sets them",
-        );
-    }
+    selection.unmet().for_each(warn_on_stderr);
     failures.extend(selection.finish().map(|it| it.map(warn_on_stderr)).err());
     let trace = tracer.zip(args.link_trace.as_ref());
     failures.extend(trace.and_then(|(tracer, path)| files::save_trace(tracer, path).err()));

@@ -34,6 +34,7 @@ pub fn run(
     if !skipped.is_empty() {
         warn_on_stderr(format_args!("frames not surveyed: {}", skipped.join(", ")));
     }
+    selection.unmet().for_each(warn_on_stderr);
     failures.extend(selection.finish().map(|it| it.map(warn_on_stderr)).err());
     match survey.finish() {
         Some(findings) => {
