@@ -12,7 +12,9 @@
 --
 -- Closes as `maintenance`.
 
-for name in pairs(params) do assert(name == "list", "unknown param `" .. name .. "`") end
+for name in pairs(params) do
+  assert(name == "list", "unknown param `" .. name .. "`; there is only `list`")
+end
 local KEY, staff = "maintenance:" .. sessions.route, params.list and lists[params.list]
 
 ---@param session Session

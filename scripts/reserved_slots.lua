@@ -17,7 +17,8 @@
 -- Closes as `server_full`.
 
 for name in pairs(params) do
-  assert(name == "slots" or name == "list", "unknown param `" .. name .. "`")
+  assert(name == "slots" or name == "list",
+    "unknown param `" .. name .. "`; there are `slots` and `list`")
 end
 local slots, listed = params.slots, lists[params.list or "vips"]
 assert(math.type(slots) == "integer" and slots >= 0, "`slots` is required, and must be a count")

@@ -15,7 +15,8 @@
 
 local settings = { kick_at = 3, ban_at = 5, ban_seconds = 3600, forget_seconds = 3600 }
 for name, value in pairs(params) do
-  assert(settings[name], "unknown param `" .. name .. "`")
+  assert(settings[name], "unknown param `" .. name .. "`; "
+    .. "there are `kick_at`, `ban_at`, `ban_seconds` and `forget_seconds`")
   assert(type(value) == "number" and value > 0, "`" .. name .. "` must be a number above 0")
   settings[name] = value
 end

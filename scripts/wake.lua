@@ -16,8 +16,9 @@
 -- query. While the server sleeps, the script answers the queries of `quake3`, `a2s`, `minecraft`
 -- and Bedrock's `raknet` with what the server last told a probe. Give it no `from` or `messages`.
 --
--- `start` is called again every 30 s while a player waits. The server is not stopped while its own
--- status shows a player. Players have the tag `wake`.
+-- `start` is called again every 30 s while a player waits, and `stop` every `idle` seconds while an
+-- empty server stays up. The server is not stopped while its own status shows a player. Players
+-- have the tag `wake`.
 --
 -- Its answers are counted as `asleep`, and it drops and closes as that too.
 
@@ -26,9 +27,10 @@ local KNOWN = {
   wait = "number", join = "string", list = "string",
 }
 for name, value in pairs(params) do
-  assert(KNOWN[name], "unknown param `" .. name .. "`")
+  assert(KNOWN[name], "unknown param `" .. name .. "`; there are `start`, `stop`, `method`, "
+    .. "`headers`, `idle`, `wait`, `join` and `list`")
   assert(type(value) == KNOWN[name] or (name == "join" and value == true),
-    "`" .. name .. "` must be a " .. KNOWN[name])
+    "`" .. name .. "` must be a " .. KNOWN[name]:gsub("number", "number of seconds"))
   assert(type(value) ~= "number" or value >= 1, "`" .. name .. "` must be at least 1")
 end
 assert(params.start, "`start` is required")
@@ -73,7 +75,7 @@ end
 local function wake()
   local _, is_asleep = find_server()
   if not is_asleep or store.incr(STARTING, 1, RETRY_SECONDS) ~= 1 then return end
-  log.info("a player is joining, so the server is started")
+  log.info("starting the server, because a player is joining")
   call(params.start)
 end
 
@@ -264,7 +266,7 @@ function on_timer()
   elseif params.stop and now - busy_at >= idle + slack and grace <= 0 then
     store.set(BUSY_AT, now)
     store.set(STARTING, nil)
-    log.info("the server has been empty for", idle, "s, so it is stopped")
+    log.info("stopping the server, which has been empty for", idle, "s")
     call(params.stop)
   end
 end

@@ -102,6 +102,7 @@ end)
 
 test("without a decoder, a pattern says what a join is", function(t)
   t:fails(function() sleeping(t, {}) end, "give the route a `decoder`")
+  t:fails(function() sleeping(t, {}, { idle = "10m" }) end, "`idle` must be a number of seconds")
   t:fails(function() sleeping(t, {}, { join = "[JOIN" }) end, "`join` must be a Lua pattern")
   local client = sleeping(t, {}, { join = "^JOIN" }):connect()
   client:send("PING")

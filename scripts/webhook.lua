@@ -11,7 +11,7 @@
 
 for name in pairs(params) do
   local is_known = name == "url" or name == "events" or name == "per_minute"
-  assert(is_known, "unknown param `" .. name .. "`")
+  assert(is_known, "unknown param `" .. name .. "`; there are `url`, `events` and `per_minute`")
 end
 assert(type(params.url) == "string", "`url` is required")
 assert(http.allows(params.url), "`url` must be a URL whose origin is in the config's `http.allow`")

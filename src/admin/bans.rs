@@ -1,6 +1,6 @@
 //! `/api/v1/bans`
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use hyper::StatusCode;
@@ -82,12 +82,12 @@ impl Admin {
             _ if record.status().provisional => "may be forged, as its UDP session is provisional",
             Some(route) if !route.plan.rules.is_shared(ip) => return Ok(ip),
             Some(_) => {
-                "is in `clients.shared`, so other players may be behind it \
-                 (if it is a front end, list it in `trusted_proxies`)"
+                "is in `clients.shared`, as loopback and private addresses are by default, so other \
+                 players may be behind it (if it is a front end, list it in `trusted_proxies`)"
             }
             None => "may be shared, and its route is no longer there to say",
         };
-        Err(ApiError::conflict(format!("{ip} {why}; force the ban if you are sure")))
+        Err(ApiError::conflict(format!("{ip} {why}; force the ban (`--force`) if you are sure")))
     }
 
     /// The name of a session's player, unless its route keeps names secret.
@@ -138,7 +138,11 @@ fn player_name(text: &str) -> String {
 
 fn parse_address(text: &str) -> Result<IpAddr, ApiError> {
     let is_one = |range: &IpNet| range.prefix_len() >= range.max_prefix_len().min(64);
-    let why = "a ban is of one IP address, or an IPv6 /64; wider ranges go in `clients.deny`";
-    let range = config::range(text).ok().filter(is_one);
-    Ok(range.ok_or_else(|| ApiError::bad_request(why))?.addr())
+    let why = match config::range(text) {
+        Ok(range) if is_one(&range) => return Ok(range.addr()),
+        _ if text.parse::<SocketAddr>().is_ok() => "leave out the port",
+        _ if text.contains('/') => "wider ranges go in `clients.deny`",
+        _ => "this is neither, and `tollbridge sessions` shows each player's",
+    };
+    Err(ApiError::bad_request(format!("a ban is of one IP address, or an IPv6 /64; {why}")))
 }

@@ -7,7 +7,7 @@ use hyper::Method;
 use serde_json::{Value, json};
 
 use super::CommandResult;
-use super::remote::{RemoteArgs, encode, items, local_time, table, text};
+use super::remote::{RemoteArgs, encode, items, local_time, session_id, table, text};
 use crate::config::parse_duration;
 
 #[derive(clap::Args)]
@@ -16,7 +16,7 @@ pub struct Args {
     #[arg(group = "whom")]
     address: Option<String>,
     /// Ban the address of this session
-    #[arg(long, value_name = "ID", group = "whom")]
+    #[arg(long, value_name = "ID", group = "whom", value_parser = session_id)]
     session: Option<u64>,
     /// How long the ban lasts [default: 1h]
     #[arg(long = "for", value_name = "DURATION", value_parser = parse_duration, requires = "whom")]

@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 use super::CommandResult;
 use super::inspect::files::create_private;
 use super::live_capture::LiveStream;
-use super::remote::{RemoteArgs, encode, items, local_time, table, text};
+use super::remote::{RemoteArgs, encode, items, local_time, session_id, table, text};
 use crate::admin::client::AdminClient;
 
 #[derive(clap::Args)]
@@ -23,7 +23,7 @@ use crate::admin::client::AdminClient;
 #[command(group = clap::ArgGroup::new("source").args(["id", "file", "live"]).multiple(true))]
 pub struct Args {
     /// The session whose capture to trigger. With none, the capture files are listed
-    #[arg(group = "what")]
+    #[arg(group = "what", value_parser = session_id)]
     id: Option<u64>,
     /// Download this capture file, as the list names it
     #[arg(long, value_name = "NAME", group = "what", requires = "write")]

@@ -4,7 +4,7 @@ use hyper::Method;
 use serde_json::{Value, json};
 
 use super::CommandResult;
-use super::remote::{RemoteArgs, text};
+use super::remote::{RemoteArgs, session_id, text};
 
 const EXAMPLE: &str = "write `off`, or YAML such as '{client: {delay: 50ms, loss: 5%}}'";
 
@@ -14,6 +14,7 @@ const EXAMPLE: &str = "write `off`, or YAML such as '{client: {delay: 50ms, loss
   tollbridge impair 3139120048217 --reset")]
 pub struct Args {
     /// The session, as `tollbridge sessions` numbers it
+    #[arg(value_parser = session_id)]
     id: u64,
     /// YAML, as in a route's `impair`, which it overrides. Or `off`, for no impairment at all
     #[arg(required_unless_present = "reset", value_parser = settings)]

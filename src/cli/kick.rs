@@ -4,12 +4,12 @@ use hyper::Method;
 use serde_json::json;
 
 use super::CommandResult;
-use super::remote::RemoteArgs;
+use super::remote::{RemoteArgs, session_id};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The sessions to close, as `tollbridge sessions` numbers them
-    #[arg(value_name = "ID", required = true)]
+    #[arg(value_name = "ID", required = true, value_parser = session_id)]
     ids: Vec<u64>,
     #[command(flatten)]
     remote: RemoteArgs,

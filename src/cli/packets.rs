@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use serde_json::Value;
 
 use super::CommandResult;
-use super::remote::{RemoteArgs, items, text};
+use super::remote::{RemoteArgs, items, session_id, text};
 use crate::inspect::write_json;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -18,6 +18,7 @@ const WIDTH: usize = 100;
 #[derive(clap::Args)]
 pub struct Args {
     /// The session, as `tollbridge sessions` numbers it
+    #[arg(value_parser = session_id)]
     id: u64,
     /// Stop after this many packets, and not only when the session closes
     #[arg(long, value_name = "N")]

@@ -10,6 +10,7 @@ use serde_json::json;
 use tokio::net::lookup_host;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::remote::session_id;
 use super::{CommandResult, say};
 use crate::config::Tls;
 use crate::net::Server;
@@ -26,7 +27,7 @@ pub struct Args {
     #[arg(long, value_name = "URL")]
     to: Server,
     /// Send only this session of a proxy's capture. May be repeated
-    #[arg(long = "session", value_name = "ID")]
+    #[arg(long = "session", value_name = "ID", value_parser = session_id)]
     sessions: Vec<u64>,
     /// Send only the flows with this port, which is the server's. May be repeated
     #[arg(long = "port", value_name = "PORT")]

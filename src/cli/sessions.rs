@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use serde_json::{Value, json};
 
 use super::CommandResult;
-use super::remote::{RemoteArgs, items, local_time, table, text};
+use super::remote::{RemoteArgs, items, local_time, session_id, table, text};
 use super::when::TimeSpec;
 use crate::admin;
 use crate::model::overall_loss;
@@ -17,7 +17,7 @@ const DETAIL_MARGIN: Duration = Duration::from_secs(30);
 #[derive(clap::Args)]
 pub struct Args {
     /// Show this session, and its link second by second
-    #[arg(conflicts_with_all = ["all", "closed", "players", "route", "room", "ip", "tag", "search", "sort", "limit", "offset"])]
+    #[arg(conflicts_with_all = ["all", "closed", "players", "route", "room", "ip", "tag", "search", "sort", "limit", "offset"], value_parser = session_id)]
     id: Option<u64>,
     /// Closed sessions too
     #[arg(long)]
@@ -122,7 +122,7 @@ fn list(answer: &Value, offset: usize) -> String {
         lines += &format!("\nand {more} more; narrow the search, or raise --limit");
     }
     if let Some((players, total)) = answer["players"].as_u64().zip(total).filter(|it| it.0 < it.1) {
-        lines += &format!("\nplayers: {players} of {total}; --players leaves out the others");
+        lines += &format!("\nplayers: {players} of {total} sessions; --players lists only those");
     }
     lines
 }

@@ -50,7 +50,7 @@ fn look_up(reference: &str, env: Env<'_>) -> Result<String, ValueError> {
         (None, Some(default)) => Ok(default.into()),
         (None, None) => invalid(
             format!("the variable `{name:.64}` is not set"),
-            format!("set it, or give a default: `${{{name:.64}:-default}}`"),
+            format!("set it, or unless it is a secret give a default: `${{{name:.64}:-default}}`"),
         ),
     }
 }

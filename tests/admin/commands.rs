@@ -182,6 +182,7 @@ fn addresses_are_banned_listed_and_let_back_in() {
     let proxy = Proxy::between(Ws, &server, "");
     let mut client = join(&proxy, 7, "");
     assert_fails(run(&proxy, "ban --session #1"), "`clients.shared`");
+    assert!(run(&proxy, "ban --session Bob").stderr.contains("a session's id is a number"));
     let said = says(&proxy, "ban --session #1 --force --for 2d --reason aimbot");
     assert!(said.starts_with("banned 127.0.0.7 until 2") && said.ends_with("closed 1 session\n"));
     assert_eq!(client.close_frame().1, "banned");

@@ -59,7 +59,7 @@ reasons! {
     TokenMissing "token_missing" "the route needs `?token=`",
     TokenUnknown "token_unknown" "the token is not in `tokens`",
     TicketMissing "ticket_missing" "the route needs `?ticket=`",
-    TicketMalformed "ticket_malformed" "the ticket is not a JWT with `exp`, and with `dst` if that names the server",
+    TicketMalformed "ticket_malformed" "the ticket is not a JWT, has no `exp`, or lacks the `dst` that the route needs",
     TicketSignature "ticket_signature" "the ticket is not signed with the key in `tickets`",
     TicketExpired "ticket_expired" "the ticket's `exp` has passed",
     TicketEarly "ticket_early" "the ticket's `nbf` has not come",
