@@ -27,7 +27,8 @@ const OVERHEAD: usize = 256;
 pub struct SessionRecord {
     pub id: u64,
     pub route: Arc<str>,
-    /// The transport and the client's address, which change when the client resumes.
+    /// The transport and the client's address, which change when the client resumes. Readers lock
+    /// it while they hold `status`, so nobody may lock `status` while holding this.
     pub(super) connection: Mutex<(Transport, SocketAddr)>,
     pub opened: Duration,
     /// Boxed, so that sessions outside rooms pay little for it.
@@ -129,7 +130,8 @@ impl SessionRecord {
 
     /// It has at most this many of the latest samples.
     pub fn save(&self, samples: usize) -> SavedRecord {
-        let ((transport, client), mut status) = (*self.connection.lock(), self.status());
+        let (transport, client) = *self.connection.lock();
+        let mut status = self.status();
         let all = std::mem::take(&mut status.samples);
         let saved = SessionStatus { samples: all.latest(samples), ..status.clone() };
         status.samples = all;

@@ -182,3 +182,21 @@ fn a_watch_keeps_the_newest_packets_within_its_bounds_and_ends_with_its_inbox() 
         assert!(!entry.is_watched());
     }
 }
+
+#[test]
+fn a_record_can_be_read_while_another_thread_saves_it() {
+    let registry = Arc::<Registry>::default();
+    let _player = Player::join(&registry, 1, false);
+    let record = registry.record(1).unwrap();
+    let can_read = (0..50_000).map(|_| {
+        let _status = record.status();
+        record.connection.try_lock_for(10 * SECOND).is_some()
+    });
+    std::thread::scope(|scope| {
+        let reader = scope.spawn(|| { can_read }.all(|it| it));
+        while !reader.is_finished() {
+            record.save(1);
+        }
+        assert!(reader.join().unwrap());
+    });
+}
