@@ -31,7 +31,7 @@ pub struct Entries {
     changes: Changes,
     /// The keys that have changed since they were last sent to a new process, while there is one.
     /// One that has only been added to has the amount.
-    followed: Option<BTreeMap<Key, Option<i64>>>,
+    tracked: Option<BTreeMap<Key, Option<i64>>>,
     /// Counts insertions and removals.
     writes: u64,
 }
@@ -91,9 +91,11 @@ impl Entries {
         }
     }
 
+    /// A new process is not told. It makes its own room, and may have set the key again.
     pub fn remove_soonest(&mut self) {
         if let Some((_, key)) = self.by_end.first().cloned() {
             self.remove(&key);
+            self.tracked.iter_mut().for_each(|keys| _ = keys.remove(&key));
         }
     }
 
@@ -116,21 +118,25 @@ impl Entries {
         mem::replace(&mut self.changes, Changes::Keys(BTreeSet::new()))
     }
 
-    pub fn set_followed(&mut self, is_followed: bool) {
-        self.followed = is_followed.then(BTreeMap::new);
+    pub fn set_tracked(&mut self, is_tracked: bool) {
+        self.tracked = is_tracked.then(BTreeMap::new);
     }
 
-    /// As [`insert`](Self::insert), for an entry that is the earlier one and `amount`.
+    /// As [`insert`](Self::insert), for an entry whose value is the previous one plus `amount`.
     pub fn insert_sum(&mut self, key: &[u8], entry: Entry, amount: i64) {
-        let earlier = self.followed.as_ref().and_then(|keys| keys.get(key).copied());
+        let earlier = self.tracked.as_ref().and_then(|keys| keys.get(key).copied());
         self.insert(key, entry);
-        if let Some(added) = self.followed.as_mut().and_then(|keys| keys.get_mut(key)) {
+        if let Some(added) = self.tracked.as_mut().and_then(|keys| keys.get_mut(key)) {
             *added = earlier.unwrap_or(Some(0)).map(|sum| sum.saturating_add(amount));
         }
     }
 
-    pub fn take_followed(&mut self) -> BTreeMap<Key, Option<i64>> {
-        self.followed.as_mut().map(mem::take).unwrap_or_default()
+    /// Returns each key that has changed, its entry, and the amount if it has only been added to.
+    pub fn take_tracked(&mut self) -> Vec<(Key, Option<Entry>, Option<i64>)> {
+        let keys = self.tracked.as_mut().map(mem::take).unwrap_or_default();
+        keys.into_iter()
+            .map(|(key, added)| (key.clone(), self.by_key.get(&key).cloned(), added))
+            .collect()
     }
 
     fn unlink(&mut self, key: &[u8]) -> Option<Key> {
@@ -144,7 +150,7 @@ impl Entries {
 
     fn record_change(&mut self, key: Key) {
         self.writes += 1;
-        self.followed.iter_mut().for_each(|keys| _ = keys.insert(key.clone(), None));
+        self.tracked.iter_mut().for_each(|keys| _ = keys.insert(key.clone(), None));
         match &mut self.changes {
             Changes::Keys(keys) if keys.len() < MAX_CHANGES => _ = keys.insert(key),
             changes => *changes = Changes::Any,

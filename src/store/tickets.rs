@@ -10,8 +10,8 @@ use super::table::{Entry, Key};
 use super::{MAX_TICKETS, Store, Value};
 use crate::model::{Moment, Reason};
 
-/// The value of a ticket that was spent without Redis, as before an upgrade to it.
-const SPENT_HERE: Value = Value::Boolean(true);
+/// The value of a ticket that this proxy's Redis does not know to be spent, as after an upgrade to it.
+pub(super) const SPENT_HERE: Value = Value::Boolean(true);
 
 impl Store {
     /// Succeeds only once for each `id` until `expires`, which is Unix time.

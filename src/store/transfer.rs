@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::fleet::TableKind;
 use super::format::Record;
 use super::table::{Entry, Key};
+use super::tickets::SPENT_HERE;
 use super::{Store, Value, banned_network};
 use crate::model::Moment;
 
@@ -18,7 +19,7 @@ const INCREMENT: u8 = b'+';
 impl Store {
     /// While this is on, changed keys are noted for [`export_changes`](Self::export_changes).
     pub fn track_changes(&self, is_on: bool) {
-        self.tables.numbered().iter().for_each(|(_, table)| table.write().set_followed(is_on));
+        self.tables.numbered().iter().for_each(|(_, table)| table.write().set_tracked(is_on));
         self.is_sealed.store(false, Relaxed);
     }
 
@@ -28,12 +29,13 @@ impl Store {
         self.is_sealed.store(true, Relaxed);
     }
 
-    /// No lock is held between two records.
-    pub fn export_all(&self) -> impl Iterator<Item = Vec<u8>> {
-        self.tables.numbered().into_iter().flat_map(|(number, table)| {
+    /// The records of all entries that have not expired. No lock is held between two records.
+    pub fn export_all(&self, now: Moment) -> impl Iterator<Item = Vec<u8>> {
+        let date = self.calendar.unix(now);
+        self.tables.numbered().into_iter().flat_map(move |(number, table)| {
             let after = move |key: Option<&Key>| table.read().after(key);
             let entries = std::iter::successors(after(None), move |(key, _)| after(Some(key)));
-            entries.map(move |(key, entry)| {
+            entries.filter(move |(_, entry)| entry.ends > date).map(move |(key, entry)| {
                 Record { table: number, key: &key, entry: Some(entry) }.encode()
             })
         })
@@ -43,9 +45,8 @@ impl Store {
     pub fn export_changes(&self) -> Vec<u8> {
         let mut records = Vec::new();
         for (number, table) in self.tables.numbered() {
-            let keys = table.write().take_followed();
-            for (key, added) in keys {
-                let entry = table.read().get(&key, Duration::ZERO).cloned();
+            let changes = table.write().take_tracked();
+            for (key, entry, added) in changes {
                 let (table, entry) = match (entry, added) {
                     (Some(Entry { ends, .. }), Some(amount)) => {
                         (INCREMENT, Some(Entry { value: Value::Integer(amount), ends }))
@@ -78,15 +79,17 @@ impl Store {
             let (_, table) = self.tables.numbered().into_iter().find(|(its, _)| *its == number)?;
             let (mut table, outbox) =
                 (table.write(), self.fleet.as_ref().filter(|_| publishes).map(|it| &it.outbox));
-            let entry = entry.filter(|entry| entry.ends > date);
-            match (outbox, number, &entry) {
-                (Some(outbox), b'B', Some(entry)) => {
-                    outbox.put(TableKind::Ban, key, entry.clone(), date)
+            let mut entry = entry.filter(|entry| entry.ends > date);
+            if let Some(outbox) = outbox {
+                match (number, &mut entry, table.get(key, date)) {
+                    (b'B', Some(new), _) => outbox.put(TableKind::Ban, key, new.clone(), date),
+                    (b'K', Some(new), _) => outbox.put(TableKind::Key, key, new.clone(), date),
+                    (b'B', None, Some(old)) => outbox.lift(key, old.ends, date),
+                    (b'K', None, Some(_)) => outbox.remove(key, date),
+                    // This Redis has never heard of the ticket, even if another one has.
+                    (b'T', Some(ticket), _) => ticket.value = SPENT_HERE,
+                    _ => {}
                 }
-                (Some(outbox), b'K', Some(entry)) => {
-                    outbox.put(TableKind::Key, key, entry.clone(), date)
-                }
-                _ => {}
             }
             banned.extend(
                 banned_network(key)

@@ -53,7 +53,7 @@ impl StateSender {
     pub fn send_ahead(&self, routes: &[RoutePlan]) -> io::Result<()> {
         let SharedState { store, registry, lockouts, script_limiters, .. } = &*self.shared;
         store.track_changes(true);
-        let mut records = store.export_all().peekable();
+        let mut records = store.export_all(clock::now()).peekable();
         while records.peek().is_some() {
             self.send(Message::Store(
                 records.by_ref().take(RECORDS_PER_MESSAGE).flatten().collect(),

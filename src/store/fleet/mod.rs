@@ -31,6 +31,8 @@ use crate::model::{Moment, Throttle};
 use claims::ClaimQueue;
 pub(super) use claims::Refund;
 use connection::{RedisConnection, RedisError};
+#[cfg(test)]
+pub(super) use outbox::Change;
 use outbox::Outbox;
 pub(super) use record::{Name, TableKind};
 use replica::{Progress, Replica};

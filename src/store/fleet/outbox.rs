@@ -40,7 +40,7 @@ struct Queue {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change {
     Put(Record),
-    /// Increments a counter, which `ends` then unless Redis already has an expiry for it.
+    /// Increments a counter. It expires at `ends`, unless Redis already has an expiry for it.
     Add {
         amount: i64,
         ends: Duration,

@@ -1,5 +1,6 @@
 mod disk;
 mod memory;
+mod transfer;
 
 use std::net::IpAddr;
 
