@@ -19,7 +19,7 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 /// After this many packets from a UDP game, its socket is connected, which makes sending cheaper.
 const SETTLED: u8 = 64;
 
-/// What happens to a player who sends nothing for [`IDLE`].
+/// What happens to a player who sends nothing for [`IDLE`], while neither side has closed.
 #[derive(Clone, Copy, PartialEq)]
 pub enum IdlePolicy {
     Keep,
@@ -54,6 +54,15 @@ enum Output {
 
 /// `links` are the player's and the game's.
 pub async fn splice(links: [Box<dyn Link>; 2], transport: Transport, idle_policy: IdlePolicy) {
+    splice_until_idle(links, transport, idle_policy, IDLE).await;
+}
+
+async fn splice_until_idle(
+    links: [Box<dyn Link>; 2],
+    transport: Transport,
+    idle_policy: IdlePolicy,
+    limit: Duration,
+) {
     let end = |link| Side {
         link,
         input: Input::Open,
@@ -62,7 +71,7 @@ pub async fn splice(links: [Box<dyn Link>; 2], transport: Transport, idle_policy
         received: 0,
     };
     let ([mut player, mut game], lossy) = (links.map(end), transport == Transport::Udp);
-    let (mut idle, mut active, mut batch) = (pin!(sleep(IDLE)), Instant::now(), Vec::new());
+    let (mut idle, mut active, mut batch) = (pin!(sleep(limit)), Instant::now(), Vec::new());
     let mut can_idle = false;
     poll_fn(|cx| {
         let moved_up = forward(&mut player, &mut game, lossy, &mut batch, cx);
@@ -74,13 +83,13 @@ pub async fn splice(links: [Box<dyn Link>; 2], transport: Transport, idle_policy
         if moved_up || (moved_down && !lossy) || !can_idle {
             active = Instant::now();
         }
-        // Once one side is gone, the other must not hold its permit for ever by not reading.
-        can_idle = idle_policy == IdlePolicy::Close || outputs.contains(&Output::Closed);
+        // Once one side has closed, the other must not hold its permit for ever by doing nothing.
+        can_idle = idle_policy == IdlePolicy::Close || outputs != [Output::Open; 2];
         while can_idle && idle.as_mut().poll(cx).is_ready() {
-            if active.elapsed() >= IDLE {
+            if active.elapsed() >= limit {
                 return Poll::Ready(());
             }
-            idle.as_mut().reset(active + IDLE);
+            idle.as_mut().reset(active + limit);
         }
         Poll::Pending
     })
@@ -180,4 +189,31 @@ impl Side {
 fn bounced(reason: &Reason, cx: &mut Context) {
     warn_throttled(format_args!("cannot reach the game: {}", reason.hint()));
     cx.waker().wake_by_ref();
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::{TcpListener, TcpStream};
+
+    use super::*;
+    use crate::model::Framing;
+    use crate::transport::Stream;
+    use crate::transport::tcp::TcpLink;
+
+    async fn link_and_peer() -> (Box<dyn Link>, TcpStream) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let peer = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let stream = Stream::Plain(listener.accept().await.unwrap().0);
+        (Box::new(TcpLink::new(stream, Framing::Raw, QUEUE)), peer)
+    }
+
+    #[tokio::test]
+    async fn a_player_who_has_closed_is_freed_although_the_game_keeps_its_side_open() {
+        let ((player, players_end), (game, _games_end)) =
+            (link_and_peer().await, link_and_peer().await);
+        drop(players_end);
+        let limit = Duration::from_millis(10);
+        let spliced = splice_until_idle([player, game], Transport::Tcp, IdlePolicy::Keep, limit);
+        assert!(timeout(Duration::from_secs(60), spliced).await.is_ok());
+    }
 }
