@@ -239,7 +239,10 @@ impl Admin {
             ("GET", ["games"]) => self.list_games(),
             ("GET", ["rooms"]) => self.list_rooms(query),
             ("GET", ["servers"]) => self.list_servers(query),
-            (_, ["servers", server, "drain"]) => self.drain_server(server, method == "PUT"),
+            (_, ["servers", server, "drain"]) => {
+                request::expect_keys(body.keys(), &[])?;
+                self.drain_server(server, method == "PUT")
+            }
             ("GET", ["sessions"]) => self.list_sessions(query),
             ("GET", ["sessions", id]) => self.show_session(id, query),
             ("DELETE", ["sessions", id]) => self.kick(id).await,

@@ -138,6 +138,9 @@ fn a_drained_server_keeps_its_players_gets_no_more_and_stays_drained_across_a_re
     );
     let (mut proxy, mut players) = (Proxy::run(&config, &[]), Vec::new());
     assert_eq!(join(&proxy, &mut players), "a");
+    let with_body =
+        proxy.api().send(&format!("PUT servers/{}/drain", &a.url[6..]), json!({"drained": false}));
+    with_body.expect_error(400, "`drained`");
     assert!(cli(&proxy, &["servers", "--drain", &a.url]).stdout.contains("drained"));
     assert_eq!([(); 3].map(|()| join(&proxy, &mut players)), ["b"; 3]);
     players[0].send("still here");
