@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::io::{Read, Write};
-use std::net::UdpSocket;
+use std::net::{TcpListener, UdpSocket};
 
 use super::page::Heard::*;
 use super::page::*;
@@ -394,9 +394,11 @@ fn two_names_for_one_server_each_get_their_own_replies() {
         let allow = format!("allow: ['udp://localhost:{port}', 'udp://127.0.0.1:{port}']");
         let proxy = Proxy::run(&Proxy::config("ws://:0", "path", &allow), &[]);
         let mut page = Page::admitted(&proxy, "");
-        let far_ends = [(1, hosts[0]), (2, hosts[1])].map(|(socket, host)| {
-            page.open(socket, UDP, 0, host, port);
-            assert_eq!(page.hear(), Opened { socket, is_stream: false });
+        // The third is as a page opens it before it has heard that the second has moved to lane 1.
+        let sockets = [(1, hosts[0], 0, &[][..]), (2, hosts[1], 0, &[1]), (3, hosts[1], 1, &[2])];
+        let far_ends = sockets.map(|(socket, host, lane, moved_to)| {
+            page.open(socket, UDP, lane, host, port);
+            assert_eq!(page.0.receive(), [&[2, 0, socket as u8, 0], moved_to].concat(), "OPENED");
             page.send(socket, host);
             (socket, host, server.accept())
         });
@@ -406,4 +408,21 @@ fn two_names_for_one_server_each_get_their_own_replies() {
             page.expect(socket, host);
         }
     });
+}
+
+#[test]
+fn a_page_is_pinged_while_a_script_takes_long_to_admit_it() {
+    let service = TcpListener::bind("127.0.0.1:0").unwrap();
+    let origin = format!("http://{}", service.local_addr().unwrap());
+    let script =
+        format!("function on_connect() http.request {{ url = '{origin}/', timeout = 10 }} end");
+    let config = format!("http: {{allow: ['{origin}']}}\n{}", path_route("scripts: slow.lua"));
+    let proxy = Proxy::run(&config, &[("slow.lua", &script)]);
+    let mut page = Page::introduced(&proxy);
+    assert_eq!(page.hear(), Ping);
+    drop(service);
+    assert!(matches!(
+        std::iter::repeat_with(|| page.hear()).find(|it| *it != Ping),
+        Some(Hello { .. })
+    ));
 }

@@ -114,6 +114,26 @@ fn a_page_with_a_stream_stays_connected_and_can_open_more_sockets() {
 }
 
 #[test]
+fn a_page_gets_the_end_of_its_last_stream_before_it_is_made_to_resume() {
+    let chat = Server::manual(Tcp);
+    let proxy = Proxy::run(&path_route(""), &[]);
+    let mut page = Page::unintroduced(&proxy, "/");
+    page.hello(1, KEY);
+    assert!(matches!(page.hear(), Hello { .. }));
+    page.open_to(1, TCP, 0, chat.address);
+    let mut far = chat.accept();
+    proxy.upgrade();
+    far.send("goodbye");
+    drop(far);
+    page.expect(1, "\0\0\0\x07goodbye");
+    assert_eq!(page.hear(), Close(1, "server_closed".into()));
+    assert!(page.0.try_receive().is_err());
+    let mut page = Page::unintroduced(&proxy, "/");
+    page.hello(2, KEY);
+    assert!(matches!(page.hear(), Hello { resumed: true, .. }));
+}
+
+#[test]
 fn a_ticket_that_was_spent_stays_spent() {
     let proxy = Proxy::run(&path_route(&format!("tickets: {{secret: '{SECRET}'}}")), &[]);
     let query = ticket(&proxy);

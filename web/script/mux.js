@@ -118,6 +118,9 @@ export class Mux {
 
   /** @param {Socket} socket */
   #open(socket) {
+    const first = socket.events.opensAfter?.();
+    if (first && !first.id) this.flush(first);
+    if (first && !first.id) return false;
     const wait = Math.max(this.#refusals.wait(this.proxy), this.#refusals.wait(socket.name));
     if (wait > 0) return this.#timer.within(wait);
     if (!this.#dialer.transport) return this.#dialer.dial();
@@ -164,6 +167,7 @@ export class Mux {
       socket.usedAt = now();
       guarded(() => socket.events.received(body.slice()));
     } else if (type === OPENED) {
+      if (body.length > 1) this.#changeLane(socket, body[1]);
       this.#opened(socket, body[0] === 0);
     } else if (type === CREDIT && body.length >= 4) {
       socket.window += viewOf(body).getUint32(0);
@@ -177,6 +181,12 @@ export class Mux {
       if (!isOrderly(why)) this.#refusals.note(socket.name, why, hint, socket.events.longestBackoffMs);
       this.#end(socket, why);
     }
+  }
+
+  /** The socket has to ask for the same lane after a resume, to keep its source port. @param {Socket} socket @param {number} lane */
+  #changeLane(socket, lane) {
+    this.#lanes.delete(`${socket.lane} ${socket.name}`);
+    this.#lanes.add(`${(socket.lane = lane)} ${socket.name}`);
   }
 
   /** @param {Socket} socket @param {boolean} isLossy */

@@ -81,8 +81,12 @@ export class Room {
     const ends = this.#ends(port, to);
     if (!ends) return refused(events, NO_ADDRESS);
     if (!this.#socket) this.#join();
-    // The proxy takes frames in order, so it has the page's `JOIN` by then.
-    return new Socket(this.#mux, to.host, to.port, "tcp", { ...events, longestBackoffMs: RETRY_CONNECT_MS, opening: () => [CONNECT, ends] });
+    return new Socket(this.#mux, to.host, to.port, "tcp", {
+      ...events,
+      longestBackoffMs: RETRY_CONNECT_MS,
+      opening: () => [CONNECT, ends],
+      opensAfter: () => this.#socket,
+    });
   }
 
   #join() {

@@ -20,6 +20,7 @@ const QUEUE_FULL = "queue_full: over 16 MiB are waiting to be sent";
  * @property {string} [hint] What to add if the proxy denies the destination.
  * @property {number} [longestBackoffMs] The longest that a refusal holds up the next socket to the destination.
  * @property {() => [type: number, body: Bytes]} [opening] The frame that opens the socket, if that is not `OPEN`.
+ * @property {() => Socket | undefined} [opensAfter] A socket whose opening frame has to be sent first, on each connection.
  */
 
 /** A socket to one destination, with its send queue. It survives a reconnect. */
@@ -54,7 +55,7 @@ export class Socket {
   send(data, header = 0) {
     if (this.state !== "open" || (this.isLossy && data.length - header > MAX_DATAGRAM)) return;
     this.usedAt = now();
-    // A frame over the route's `limits.packet_size` would end the connection.
+    // The proxy closes a stream that sends a frame over the route's `limits.packet_size`.
     for (; data.length > MAX_CHUNK; data = data.subarray(MAX_CHUNK)) this.mux.queues.push(this, data.subarray(0, MAX_CHUNK));
     this.mux.queues.push(this, data);
     if (this.queuedBytes > STREAM_BYTES) this.mux.abort(this, QUEUE_FULL);

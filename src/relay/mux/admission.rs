@@ -72,7 +72,7 @@ impl MuxAdmission {
     }
 
     /// Stores the credentials from the client's `HELLO`, and prepares an offer of a datagram path.
-    pub fn greet(&self, resume: Credentials) -> Result<Option<PathOffer>, Reason> {
+    pub fn handle_hello(&self, resume: Credentials) -> Result<Option<PathOffer>, Reason> {
         let (offer, frame) = PathOffer::new(&self.binding()?.0).unzip();
         self.client.borrow_mut().resume = resume;
         self.offer.set(frame);

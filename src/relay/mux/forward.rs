@@ -6,7 +6,6 @@ use std::task::{Context, Poll};
 
 use super::admission::MuxAdmission;
 use super::path::{DatagramPath, PathOffer};
-use super::room::Waiting;
 use super::signalling::Signalling;
 use super::sockets::MuxSockets;
 use crate::model::{Bucket, Moment, Rate, Reason};
@@ -52,15 +51,17 @@ pub enum MuxEnd {
     /// The client closed the connection, or sent `BYE`.
     Left,
     Broken,
+    /// Its sessions have gone to a new process, where the client is to resume them.
+    HandedOver,
     Refused(Reason),
 }
 
 impl MuxEnd {
-    /// The reason to send to the client, unless the connection is broken.
+    /// The reason to send to the client, unless the client is to resume.
     pub fn reason(&self) -> Option<Reason> {
         match self {
             Self::Left => Some(Reason::ClientClosed),
-            Self::Broken => None,
+            Self::Broken | Self::HandedOver => None,
             Self::Refused(reason) => Some(reason.clone()),
         }
     }
@@ -146,7 +147,7 @@ impl MuxForwarder {
             Poll::Ready(Err(_)) if held_back => return Err(MuxEnd::Broken),
             Poll::Ready(Err(_)) => cx.waker().wake_by_ref(),
             _ if held_back && self.outbox.size() < MAX_BACKLOG => cx.waker().wake_by_ref(),
-            _ if held_in_room.is_some_and(|it| self.outbox.has_room(it == Waiting::MemberList)) => {
+            _ if held_in_room.is_some_and(|it| it.has_space(&self.outbox)) => {
                 cx.waker().wake_by_ref()
             }
             _ => {}
@@ -160,7 +161,7 @@ impl MuxForwarder {
     fn check_sessions(&mut self) -> Result<(), MuxEnd> {
         self.offer = None;
         self.close_path(Reason::Shutdown);
-        if self.sockets.can_resume_elsewhere() { Err(MuxEnd::Broken) } else { Ok(()) }
+        if self.sockets.can_resume_elsewhere() { Err(MuxEnd::HandedOver) } else { Ok(()) }
     }
 
     /// Ends the channels and the path, and returns the main connection's link.

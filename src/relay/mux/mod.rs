@@ -13,6 +13,7 @@ mod sockets;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use admission::MuxAdmission;
 use forward::{MuxConnection, MuxEnd, MuxForwarder};
@@ -29,6 +30,10 @@ use crate::session::CLOSE_TIMEOUT;
 use crate::transport::Link;
 use crate::transport::mux::{ChannelEnd, HEADER, MuxFrame, MuxOutbox, MuxVersion, ROOM_ENDS};
 use crate::transport::rtc::MAX_OFFER;
+
+/// How often a client is pinged while it waits for its first lane to be admitted. A page gives up on a
+/// connection that is silent for 4 s.
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Mux {
     version: MuxVersion,
@@ -70,7 +75,7 @@ impl Mux {
             None => Ok(None),
             // A data channel may lose any frame, so it can only be a path.
             Some(Ok(MuxFrame::Hello(resume))) if self.admission.transport() != Transport::Rtc => {
-                self.admission.greet(resume).map_err(MuxEnd::Refused)
+                self.admission.handle_hello(resume).map_err(MuxEnd::Refused)
             }
             Some(Ok(MuxFrame::Attach(credentials))) => {
                 let refused = DatagramPath::attach(connection.link, &self.admission, credentials);
@@ -91,6 +96,9 @@ impl Mux {
             }
             self.admission.outbox.push(MuxFrame::bye(&reason));
             Box::pin(self.close(link, reason)).await;
+        } else if let MuxEnd::HandedOver = end {
+            // The outbox may have the end of a stream. With no `BYE`, the client then resumes.
+            Box::pin(self.close(link, Reason::Shutdown)).await;
         }
     }
 
@@ -106,10 +114,18 @@ impl Mux {
             let _ = self.admission.outbox.poll_send(cx, &mut *connection.link, None);
             Poll::Pending
         });
+        // No frame is read meanwhile, so the client's own pings get no answer.
+        let keep_alive = async {
+            loop {
+                tokio::time::sleep(KEEP_ALIVE_INTERVAL).await;
+                self.admission.outbox.push(MuxFrame::ping());
+            }
+        };
         let sockets = tokio::select! {
             biased;
             sockets = MuxSockets::new(self.admission.clone()) => sockets,
             never = send_hello => never,
+            never = Box::pin(keep_alive) => never,
         };
         let mut forwarder = MuxForwarder::new(connection, offer, sockets, &self.admission);
         let end = poll_fn(|cx| {
@@ -119,7 +135,10 @@ impl Mux {
         let end = end.await;
         self.admission.close();
         // The client's other sessions will follow one that has moved to a newer connection.
-        let may_return = matches!(end, MuxEnd::Broken | MuxEnd::Refused(Reason::Superseded));
+        let may_return = matches!(
+            end,
+            MuxEnd::Broken | MuxEnd::HandedOver | MuxEnd::Refused(Reason::Superseded)
+        );
         let ending = if may_return { ChannelEnd::Broken } else { ChannelEnd::Closed };
         (forwarder.end(ending, end.reason().unwrap_or(Reason::ClientError)), end)
     }
@@ -138,7 +157,7 @@ impl Mux {
     /// Sends what is left in the outbox, and closes the connection.
     async fn close(self: Box<Self>, mut link: Box<dyn Link + Send>, reason: Reason) {
         let closing = async {
-            let _ = poll_fn(|cx| self.admission.outbox.poll_send(cx, &mut *link, None)).await;
+            let _ = poll_fn(|cx| self.admission.outbox.poll_flush(cx, &mut *link)).await;
             poll_fn(|cx| link.poll_close(cx, &reason, None)).await;
         };
         tokio::select! {

@@ -12,7 +12,7 @@ use super::sockets::{MuxSockets, Server, Socket, name_of};
 use crate::lan::{IncomingConnection, MemberReceiver};
 use crate::model::{BoundPorts, JoinRequest, Moment, Packet, Reason};
 use crate::pipeline::TargetRequest;
-use crate::transport::mux::{ChannelSender, MuxFrame, SocketId};
+use crate::transport::mux::{ChannelSender, MuxFrame, MuxOutbox, SocketId};
 
 /// The proxy numbers the connections that it hands to the page from here up.
 const FIRST_ACCEPTED: SocketId = 0x8000;
@@ -30,11 +30,19 @@ pub struct RoomSockets {
     last_accepted: SocketId,
 }
 
-#[derive(PartialEq)]
 pub enum Waiting {
     Datagrams,
-    /// Its frame is reliable.
     MemberList,
+}
+
+impl Waiting {
+    pub fn has_space(self, outbox: &MuxOutbox) -> bool {
+        match self {
+            Self::Datagrams => outbox.has_room(false),
+            // It does not queue for space with the streams, which may never leave any.
+            Self::MemberList => outbox.size() < MAX_BACKLOG / 2,
+        }
+    }
 }
 
 impl MuxSockets {
@@ -57,7 +65,7 @@ impl MuxSockets {
                 accepted,
                 last_accepted,
             }));
-            Ok(Socket { session, server: Server::InRoom, name: None })
+            Ok(Socket { session, server: Server::InRoom, name: None, lane: 0 })
         });
     }
 
@@ -83,8 +91,7 @@ impl MuxSockets {
         let receiver = room.receiver.as_ref()?;
         room.ports.take().into_iter().for_each(|ports| receiver.bind(ports));
         let connections = receiver.take_connections(cx.waker());
-        // The list of members does not queue for space with the streams, which may never leave any.
-        let has_space_for_members = outbox.size() < MAX_BACKLOG / 2;
+        let has_space_for_members = Waiting::MemberList.has_space(outbox);
         if has_space_for_members && receiver.take_members_changed() {
             outbox.push(describe(receiver));
         }

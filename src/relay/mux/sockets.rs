@@ -49,6 +49,8 @@ pub struct Socket {
     pub session: Rc<ChannelSender>,
     pub server: Server,
     pub name: Option<(Arc<str>, Box<DnsRefresh>)>,
+    /// The lane that the page asked for, which need not be its session's.
+    pub lane: u8,
 }
 
 pub enum Server {
@@ -65,7 +67,7 @@ pub enum Server {
 
 impl Socket {
     pub fn alone(session: Rc<ChannelSender>) -> Self {
-        Self { session, server: Server::OfSession, name: None }
+        Self { session, server: Server::OfSession, name: None, lane: 0 }
     }
 }
 
@@ -116,7 +118,7 @@ impl MuxSockets {
     }
 
     pub fn deliver(&mut self, id: SocketId, mut data: Bytes) {
-        let Some(Socket { session, server, name }) = self.sockets.get_mut(&id) else { return };
+        let Some(Socket { session, server, name, .. }) = self.sockets.get_mut(&id) else { return };
         match server {
             Server::OfSession => session.push(id, Packet::new(data)),
             Server::InRoom => {
@@ -163,15 +165,17 @@ impl MuxSockets {
     fn poll_refreshes(&mut self, cx: &mut Context) {
         while let Poll::Ready(Some(done)) = self.refreshes.poll_join_next_with_id(cx) {
             if let Ok((done, (id, found))) = done
-                && let Some(Socket { session, server, name }) = self.sockets.get_mut(&id)
+                && let Some(Socket { session, server, name, .. }) = self.sockets.get_mut(&id)
                 && let (Server::At(current), Some((_, watch))) = (server, name)
                 && watch.task.take_if(|task| task.id() == done).is_some()
                 && let Some(address) = found
                 && session.take_server_status(*current) != ServerStatus::Answered
             {
                 session.forget(*current, id);
-                session.expect(address, id);
-                (*current, **watch) = (address, DnsRefresh::default());
+                **watch = DnsRefresh::default();
+                if let Err(reason) = self.set_server(id, address) {
+                    self.close_with_reason(id, &reason);
+                }
             }
         }
     }
@@ -179,30 +183,33 @@ impl MuxSockets {
     pub fn poll_look_ups(&mut self, cx: &mut Context) {
         self.poll_refreshes(cx);
         while let Poll::Ready(Some(done)) = self.look_ups.poll_join_next_with_id(cx) {
-            let Ok((done, (id, found))) = done else { continue };
-            let Some(Socket { session, server, name }) = self.sockets.get(&id) else { continue };
-            if !matches!(server, Server::LookingUp { task, .. } if task.id() == done) {
-                continue;
-            }
-            let (session, name) = (session.clone(), name.as_ref().map(|it| it.0.clone()));
-            match found.and_then(|to| Ok((to, self.lane_apart(session, to, name.as_ref())?))) {
-                Ok((address, session)) => self.finish_look_up(id, address, session),
-                Err(reason) => self.close_with_reason(id, &reason),
+            if let Ok((done, (id, found))) = done
+                && let Some(Socket { server: Server::LookingUp { task, .. }, .. }) =
+                    self.sockets.get(&id)
+                && task.id() == done
+                && let Err(reason) = found.and_then(|address| self.set_server(id, address))
+            {
+                self.close_with_reason(id, &reason);
             }
         }
     }
 
-    fn finish_look_up(&mut self, id: SocketId, address: SocketAddr, session: Rc<ChannelSender>) {
-        let Some(socket) = self.sockets.get_mut(&id) else { return };
+    /// Gives a socket the address that its name has led to.
+    fn set_server(&mut self, id: SocketId, address: SocketAddr) -> Result<(), Reason> {
+        let Some(Socket { session, name, lane, .. }) = self.sockets.get(&id) else { return Ok(()) };
+        let (session, name) = (session.clone(), name.as_ref().map(|it| it.0.clone()));
+        let (session, new_lane) = self.lane_apart(session, address, (name.as_ref(), *lane))?;
+        let Some(socket) = self.sockets.get_mut(&id) else { return Ok(()) };
         session.expect(address, id);
         socket.session = session;
         if let Server::LookingUp { early, .. } =
             std::mem::replace(&mut socket.server, Server::At(address))
         {
             self.early_size -= size_of_all(&early);
-            self.admission.outbox.push(MuxFrame::opened(id, false));
+            self.admission.outbox.push(MuxFrame::opened_in_lane(id, new_lane));
             early.into_iter().for_each(|data| self.deliver(id, data));
         }
+        Ok(())
     }
 
     /// Closes the sockets of sessions that have ended. An error is why the mux has to end too.
@@ -282,17 +289,17 @@ impl MuxSockets {
             Host::Address(ip) => {
                 let address = admission.check_destination(&destination, &[ip])?;
                 let session = self.lane(lane)?;
-                let session = self.lane_apart(session, address, None)?;
+                let (session, new_lane) = self.lane_apart(session, address, (None, lane))?;
                 session.expect(address, id);
-                self.admission.outbox.push(MuxFrame::opened(id, false));
-                Ok(Socket { session, server: Server::At(address), name: None })
+                self.admission.outbox.push(MuxFrame::opened_in_lane(id, new_lane));
+                Ok(Socket { session, server: Server::At(address), name: None, lane })
             }
             Host::Name(name) => {
                 let session = self.lane(lane)?;
                 let look_up = async move { (id, admission.look_up(destination).await) };
                 let (task, early) = (self.look_ups.spawn_local(look_up), Vec::new());
                 let name = Some((name, Box::default()));
-                Ok(Socket { session, server: Server::LookingUp { task, early }, name })
+                Ok(Socket { session, server: Server::LookingUp { task, early }, name, lane })
             }
         }
     }
@@ -306,22 +313,25 @@ impl MuxSockets {
     }
 
     /// A page cannot know that two names lead to one server, whose replies could not be told apart
-    /// within one lane. So the later of two such sockets moves to another lane.
+    /// within one lane. So the later of two such sockets moves to another lane, which is returned
+    /// with its session. One with the same name and lane as the earlier is that one's replacement.
     fn lane_apart(
         &mut self,
-        mut session: Rc<ChannelSender>,
+        session: Rc<ChannelSender>,
         server: SocketAddr,
-        name: Option<&Arc<str>>,
-    ) -> Result<Rc<ChannelSender>, Reason> {
-        let mut lanes = 1..MAX_LANES;
+        name_and_lane: (Option<&Arc<str>>, u8),
+    ) -> Result<(Rc<ChannelSender>, Option<u8>), Reason> {
         let other = session.socket_for(server).and_then(|id| self.sockets.get(&id));
-        if other.is_some_and(|other| other.name.as_ref().map(|it| &it.0) != name) {
-            while session.socket_for(server).is_some() {
-                let refuse = || self.admission.refuse(Reason::SocketLimit.into());
-                session = self.lane(lanes.next().ok_or_else(refuse)?)?;
+        if other.is_none_or(|it| (it.name.as_ref().map(|it| &it.0), it.lane) == name_and_lane) {
+            return Ok((session, None));
+        }
+        for lane in 1..MAX_LANES {
+            let session = self.lane(lane)?;
+            if session.socket_for(server).is_none() {
+                return Ok((session, Some(lane)));
             }
         }
-        Ok(session)
+        Err(self.admission.refuse(Reason::SocketLimit.into()))
     }
 
     /// Starts a session. Its packets wait in the channel until it has been admitted.

@@ -145,6 +145,12 @@ impl MuxOutbox {
         sent
     }
 
+    /// Sends the main queue of a mux that is closing, and so no longer looks at its sessions.
+    pub fn poll_flush(&self, cx: &mut Context, link: &mut dyn Link) -> Poll<Result<(), LinkError>> {
+        self.take_endings();
+        self.poll_send(cx, link, None)
+    }
+
     pub(super) fn lock(&self) -> MutexGuard<'_, OutboxState> {
         self.0.lock()
     }
@@ -199,11 +205,36 @@ mod tests {
     use std::task::Wake;
 
     use super::*;
+    use crate::transport::{Arrival, ReadResult, ReadStatus};
 
     struct Session;
 
     impl Wake for Session {
         fn wake(self: Arc<Self>) {}
+    }
+
+    struct StalledLink;
+
+    impl Link for StalledLink {
+        fn receive(&mut self, _: &mut Context, _: &mut Vec<Arrival>) -> ReadResult {
+            Ok(ReadStatus::Waiting)
+        }
+
+        fn poll_send(&mut self, _: &mut Context, _: &mut Queue) -> Poll<Result<(), LinkError>> {
+            Poll::Pending
+        }
+    }
+
+    #[test]
+    fn a_closing_mux_sleeps_while_its_client_does_not_read() {
+        let outbox = MuxOutbox::new(MuxVersion::Two);
+        outbox.lock().has_endings = true;
+        assert!(
+            outbox
+                .poll_flush(&mut Context::from_waker(Waker::noop()), &mut StalledLink)
+                .is_pending()
+        );
+        assert!(outbox.lock().mux.is_some(), "it has woken itself");
     }
 
     #[test]
