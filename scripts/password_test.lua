@@ -13,6 +13,13 @@ test("a WebSocket client gives the password in its query", function(t)
   t:equal(route:connect().refused, "wrong_password")
 end)
 
+test("so does a WebTransport client", function(t)
+  local route = t:route { listen = "wt://127.0.0.1:4433", scripts = keys().scripts }
+  local client = route:connect { transport = "wt", query = { password = "open sesame" } }
+  t:equal(client:send("hi"), { verdict = "pass", data = "hi" })
+  t:equal(route:connect { transport = "wt" }.refused, "wrong_password")
+end)
+
 test("a UDP or TCP client gives it in its first packet, and the server never sees it", function(t)
   local route = t:route(keys())
   for _, transport in ipairs { "udp", "tcp" } do
@@ -36,7 +43,7 @@ test("the first packet may be the password alone", function(t)
   t:equal(t:route(raw):connect { transport = "tcp" }:send("open sesame\n").data, "")
 end)
 
-test("after five wrong guesses an address waits a minute, even with the right one", function(t)
+test("after five wrong guesses an address has to wait, even with the right one", function(t)
   local route = t:route(keys())
   for host = 1, 5 do t:equal(try(route, "no", "2001:db8::" .. host).refused, "wrong_password") end
   t:equal(try(route, "open sesame", "2001:db8::6").refused, "too_many_guesses")
@@ -49,6 +56,7 @@ test("right guesses and forged datagrams lock nobody out", function(t)
   local route = t:route(keys { password = 1234, guesses_per_minute = 1 })
   route:connect { transport = "udp" }:send("no")
   for _ = 1, 3 do t:equal(try(route, "1234").refused, nil) end
+  t:equal(route:connect { transport = "udp" }:send("1234").reason, "too_many_guesses")
 end)
 
 test("sessions from before a reload are asked too, and only once", function(t)

@@ -13,8 +13,8 @@
 --                              on one Redis (default `process`)
 --
 -- A session that is over its own limit earns its address a strike each second, and one strike is
--- forgiven each minute. Behind a front end all players have one address: leave the per-IP rates
--- off.
+-- forgiven each minute. Behind a front end that is not in `trusted_proxies`, all players have one
+-- address: leave the per-IP rates off.
 --
 -- Drops as `rate_limit` or `ip_rate_limit`, and bans as `flood`.
 
@@ -75,6 +75,11 @@ local function address(session)
   state.address = state.address
     or (session.transport == "udp" and "udp " or "") .. net.key(session.ip)
   return state.address
+end
+
+---@param session Session
+function on_resume(session)
+  session.state.address = nil
 end
 
 ---@param session Session

@@ -69,8 +69,8 @@ local function set_owned(entity, is_owned, packet, state)
     state.count = state.count + 1
   elseif (packet.late or packet.duplicate) and record.seq then
     -- A late packet must not undo a newer one.
-    local behind = (record.seq - seq) % 65536
-    if behind > 0 and behind <= 128 then return end
+    local behind, modulus = record.seq - seq, packet.seq_modulus or math.maxinteger
+    if behind ~= 0 and behind % modulus <= math.min(128, modulus // 2) then return end
   end
   state.entities[entity] = { is_owned = is_owned, seq = seq }
 end

@@ -5,9 +5,9 @@
 --   servers  required: a map from each token to a udp:// or tcp:// URL. A token is a key to its
 --            server, so make it long and random
 --
--- A WebSocket client gives ?token=. A UDP or TCP client starts its first packet with the token, and
--- may add a newline and bytes for the server. If it adds none, a UDP client's packet is dropped and
--- a TCP client's passes empty. A session that already has a server keeps it.
+-- A WebSocket or WebTransport client gives ?token=. Any other starts its first packet with the
+-- token, and may add a newline and bytes for the server. If it adds none, a UDP client's packet is
+-- dropped and a TCP client's passes empty. A session that already has a server keeps it.
 --
 -- Closes as `token_missing` or `token_unknown`, and drops as `token`.
 
@@ -39,14 +39,14 @@ end
 
 ---@param session Session
 function on_connect(session)
-  if session.transport == "ws" then route(session, session.query.token) end
+  if session.path then route(session, session.query.token) end
 end
 
 ---@param packet Packet
 ---@param session Session
 function on_packet(packet, session)
   if session.state.routed or packet.server_port then return end
-  if session.transport == "ws" then return route(session, session.query.token) end
+  if session.path then return route(session, session.query.token) end
 
   local newline = packet.data:find("\n", 1, true) or packet.len + 1
   route(session, packet.data:sub(1, newline - 1))

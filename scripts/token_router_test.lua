@@ -15,6 +15,24 @@ test("a WebSocket client gives the token in its query", function(t)
   t:equal(route:connect().refused, "token_missing")
 end)
 
+test("so does a WebTransport client", function(t)
+  local settings = keys()
+  settings.listen = "wt://127.0.0.1:4433"
+  t:equal(t:route(settings):connect { transport = "wt", query = { token = "blue" } }.server, BLUE)
+end)
+
+test("a reload keeps a session whose server a wildcard admits by its name", function(t)
+  local settings = keys()
+  settings.allow = { "udp://*.example:7002" }
+  local route = t:route(settings)
+  local client = route:connect { query = { token = "blue" } }
+  route:reload(settings)
+  t:equal(client:send("hi").verdict, "pass")
+  settings.allow = { RED }
+  route:reload(settings)
+  t:equal(client.closed, "destination_denied")
+end)
+
 test("a UDP or TCP client gives it in its first packet, and the server never sees it", function(t)
   local route = t:route(keys())
   for _, transport in ipairs { "udp", "tcp" } do

@@ -3,7 +3,7 @@
 --
 -- params:
 --   logins_per_minute  from one address, or one IPv6 /64, all of which may come at once, as after
---                      a map change (default 60); `off` behind a front end
+--                      a map change (default 60); `off` where all players share an address
 --
 -- A client may not log in before the server's challenge, join before its welcome, or return a
 -- cookie that it was not sent. Each of these answers a packet that has passed the proxy, so no loss

@@ -83,6 +83,7 @@ params = {}
 ---@field error Malformed? Why it did not decode whole.
 ---@field duplicate boolean Its sequence number has been seen before.
 ---@field late boolean It comes after a packet that was sent later.
+---@field seq_modulus integer? The value at which its sequence number wraps.
 local packet = {}
 
 ---As `string.byte`, but nil past the end.
@@ -236,6 +237,13 @@ local limiter = {}
 ---@return boolean
 ---@nodiscard
 function limiter:take(key, amount) end
+
+---Says whether `take` would succeed, and takes nothing.
+---@param key? string|number
+---@param amount? integer 1 by default
+---@return boolean
+---@nodiscard
+function limiter:has(key, amount) end
 
 net = {}
 

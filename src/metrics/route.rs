@@ -22,8 +22,12 @@ pub struct RouteMetrics {
     pub(super) scope: Scope,
     /// Rate-limits the log lines for sessions opening and closing.
     pub(super) session_log: Throttle,
-    /// A separate limit for address changes, which a client can cause without connecting.
+    /// A separate limit for `session moved` lines. A page can change its transport without
+    /// connecting again.
     pub(super) move_log: Throttle,
+    /// Bans and warnings each have their own, so that no other kind of line can crowd them out.
+    ban_log: Throttle,
+    warning_log: Throttle,
     /// The counters and gauges that scripts define.
     pub custom: Arc<CustomMetrics>,
     pub(super) sessions: IntCounter,
@@ -121,6 +125,8 @@ impl RouteMetrics {
             scope,
             session_log: Throttle::new(Rate::new(5.0, 50.0)),
             move_log: Throttle::new(Rate::new(5.0, 50.0)),
+            ban_log: Throttle::new(Rate::new(5.0, 50.0)),
+            warning_log: Throttle::new(Rate::new(5.0, 50.0)),
             custom,
             withheld_ban_log: Throttle::for_warnings(),
             flood_log: Throttle::for_warnings(),
@@ -224,14 +230,14 @@ impl RouteMetrics {
 
     pub fn banned(&self, session: &SessionInfo, duration: Duration, reason: &Reason, now: Moment) {
         self.bans.inc();
-        if let Some(suppressed) = self.session_log.admit(now) {
+        if let Some(suppressed) = self.ban_log.admit(now) {
             let (route, ip, seconds) = (&*self.name, session.client.ip(), duration.as_secs_f64());
             warn!(route, session = session.id, %ip, seconds, reason = reason.label(), suppressed, "banned");
         }
     }
 
     pub fn warned(&self, session: &SessionInfo, reason: &Reason, now: Moment) {
-        if let Some(suppressed) = self.session_log.admit(now) {
+        if let Some(suppressed) = self.warning_log.admit(now) {
             let (route, client, reason) = (&*self.name, session.client, reason.label());
             tracing::info!(route, session = session.id, %client, reason, suppressed, "warned a player");
         }

@@ -251,7 +251,7 @@ impl OfflineSession {
         self.act(now, |open| open.session.handle_command(Command::Close(reason), now));
     }
 
-    /// The member's hold on its room, while its session is open.
+    /// Receives what the room has for the member, while its session is open.
     pub fn receiver(&self) -> Option<&MemberReceiver> {
         self.open.as_ref()?.receiver.as_ref()
     }
@@ -343,7 +343,9 @@ impl Open {
             }
             (_, _, Some(address)) => exactly(address),
             (_, &Host::Address(ip), None) => exactly((ip, server.port).into()),
-            (_, Host::Name(_), None) => exactly((NAMED_SERVER, server.port).into()),
+            (_, Host::Name(_), None) => exactly(
+                (*rules.shared.stand_in.get_or_init(|| NAMED_SERVER.into()), server.port).into(),
+            ),
         };
         if server.transport != Transport::Udp {
             let host = rules.charge_first_contact(address, pipeline.info().client.ip(), 0, now)?;

@@ -51,7 +51,12 @@ impl PendingClient<'_> {
         if let Some(scripts) = &programs.scripts {
             let scripts = self.scripts.insert(scripts.attach(info.clone())?);
             scripts.let_choose_server(undecided);
-            let outcome = scripts.on_connect(self.clock, effects).await;
+            let mut outcome = scripts.on_connect(self.clock, effects).await;
+            // A warning counts even if the client is then refused.
+            for reason in std::mem::take(&mut effects.warnings) {
+                self.rules.metrics.warned(info, &reason, (self.clock)());
+                outcome = outcome.and(scripts.on_warn(&reason, (self.clock)(), effects));
+            }
             if let Some((duration, reason)) = effects.ban.take() {
                 let is_verified = info.transport != Transport::Udp || effects.verified;
                 self.rules.ban(info, is_verified, duration, &reason, (self.clock)());
@@ -85,8 +90,8 @@ pub(super) struct ClientCheck<'a> {
 impl Pipeline {
     /// Admits a client, or says why not. No server has been contacted either way.
     ///
-    /// It waits only for the fleet's word on a single-use ticket, and for the HTTP requests of
-    /// `on_connect`. The cheapest checks come first, and keys are tried only within
+    /// It waits only for Redis to confirm that a single-use ticket is unspent, and for the HTTP
+    /// requests of `on_connect`. The cheapest checks come first, and keys are tried only within
     /// `connects_per_second`.
     pub async fn open(
         rules: Arc<Rules>,
@@ -103,7 +108,7 @@ impl Pipeline {
             rules.shared.lockouts.check(&info.route, info.client, now)?;
         }
         let reservation =
-            rules.limiter.apply(&info, rules.limits.sessions, rules.per_ip(&info), now)?;
+            rules.limiter.reserve(&info, rules.limits.sessions, rules.per_ip(&info), now)?;
         let ticket = check(now).ticket()?;
         let is_prefixed =
             (&target_request, &rules.upstream) == (&TargetRequest::AsRouted, &Upstream::Prefix);

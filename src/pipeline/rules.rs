@@ -175,6 +175,13 @@ impl Rules {
     /// Applies the destination policy to an address of a server that is not fixed.
     pub fn check_address(&self, target: &Target, address: SocketAddr) -> Result<Admitted, Reason> {
         let admitted = match target {
+            Target::Named { destination, is_signed }
+                if destination.host.name().is_some()
+                    && self.shared.stand_in.get() == Some(&address.ip()) =>
+            {
+                let by_name = self.target_for([destination.clone()], *is_signed);
+                by_name.map(|_| Admitted { address, exact: true }).map_err(|it| it.reason)
+            }
             Target::Named { destination, is_signed: true } => {
                 self.allow.check_signed(destination, address)
             }

@@ -33,6 +33,8 @@ pub struct SharedState {
     pub live_captures: Arc<LiveCaptures>,
     /// Unset where scripts can make no requests, as under `inspect`.
     pub http: OnceLock<Arc<dyn HttpService>>,
+    /// Set where no name is looked up, as in a script test, to the address that stands in for all.
+    pub stand_in: OnceLock<IpAddr>,
     pub sources: Arc<SourceAllocator>,
     pub lockouts: Arc<Lockouts>,
     pub lists: Lists,

@@ -128,7 +128,7 @@ impl SessionLimiter {
         Self(Mutex::new(State { descriptors: pool.open_account(), ..State::default() }))
     }
 
-    pub fn apply(
+    pub fn reserve(
         self: &Arc<Self>,
         client: &SessionInfo,
         route_cap: Option<u64>,

@@ -15,7 +15,7 @@ use super::decoded_packet::DecodedPacket;
 use super::{Effects, ScriptServices};
 use crate::http::HttpResult;
 use crate::metrics::{CustomMetrics, RouteMetrics};
-use crate::model::{Moment, SessionInfo, Tags, Verdict};
+use crate::model::{Moment, Reason, SessionInfo, Tags, Verdict};
 
 #[derive(Default)]
 pub struct CallContext {
@@ -51,6 +51,8 @@ pub enum ServerChoice {
 #[derive(Default)]
 pub struct Actions {
     pub verdict: Option<Verdict>,
+    /// Why the packet's last message was dropped. The packet is too, unless the hook gives a verdict.
+    pub emptied: Option<Reason>,
     pub replacement: Option<Bytes>,
     pub effects: Effects,
     /// The hook failed, and the verdict is the route's fallback.
@@ -162,7 +164,7 @@ impl Actions {
         all.packet.refusal = all.packet.refusal.take().or(new.packet.refusal);
         all.impair = new.impair.or(all.impair.take());
         all.capture = all.capture.take().or(new.capture);
-        self.verdict.unwrap_or(Verdict::Pass)
+        self.verdict.or(self.emptied.map(Verdict::Drop)).unwrap_or(Verdict::Pass)
     }
 }
 

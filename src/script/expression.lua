@@ -14,6 +14,11 @@ end
 ---@param ok boolean
 local function nil_if_short(ok, ...)
   if ok then return ... end
+  local thrown = ...
+  for _, sign in ipairs { "too short", "out of string", "unfinished string", "does not fit" } do
+    if library.string.find(thrown, sign, 1, true) then return nil end
+  end
+  error(thrown, 0)
 end
 
 ---@param format string

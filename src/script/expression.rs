@@ -18,7 +18,7 @@ const ARGUMENTS: &[&str] = &["packet", "session", "message", "verdict", "reason"
 #[rustfmt::skip]
 const PACKET: &[&str] = &[
     "from", "len", "data", "server_ip", "server_port", "decoded", "error", "duplicate", "late",
-    "byte", "unpack",
+    "seq_modulus", "byte", "unpack",
 ];
 
 pub struct Expression {
@@ -96,6 +96,7 @@ impl Expression {
         packet.raw_set("error", subject.error.map(|it| tables::error(lua, it)).transpose()?)?;
         packet.raw_set("duplicate", subject.duplicate)?;
         packet.raw_set("late", subject.late)?;
+        packet.raw_set("seq_modulus", subject.decoded.and_then(tables::seq_modulus))?;
         packet.set_metatable(Some(self.packet_meta.clone()))?;
         let session = lua.create_table()?;
         session.set_metatable(Some(self.session_meta.clone()))?;

@@ -156,6 +156,14 @@ impl LimiterBuckets {
         is_taken
     }
 
+    /// Whether [`take`](Self::take) would succeed now.
+    pub fn has(&self, key: &[u8], tokens: u64, settings: LimiterSettings, now: Moment) -> bool {
+        let mut shard = self.shard(key);
+        let new = KeyBucket { bucket: Bucket::default(), settings };
+        let copy = shard.buckets.get(key).cloned().or_else(|| shard.make_room(now).then_some(new));
+        copy.is_some_and(|mut copy| copy.take(tokens, settings, now))
+    }
+
     fn shard(&self, key: &[u8]) -> MutexGuard<'_, Shard> {
         self.shards[self.hasher.hash_one(key) as usize % SHARDS].lock()
     }

@@ -9,7 +9,6 @@ use super::call::{CallContext, check_receiver};
 use super::error::key_text;
 use super::packet::change_data;
 use super::tables::{self, TableReader};
-use crate::model::Verdict;
 
 pub const NAMES: &[&str] = &["name", "fields", "set", "drop"];
 
@@ -38,7 +37,7 @@ pub fn fields(lua: &Lua, call: &Rc<CallContext>, packet: &Table) -> Result<Table
         }
         match contents.drop_message(&call.budget)? {
             Some(rest) => change_data(call, &shown, rest)?,
-            None => call.decide(Verdict::Drop(reason.clone())),
+            None => call.actions().emptied = Some(reason.clone()),
         }
         call.actions().effects.dropped_messages.push((contents.from, reason));
         Ok(())

@@ -16,7 +16,7 @@ use crate::model::{Direction, LONGEST_DELAY, Verdict};
 #[rustfmt::skip]
 pub const NAMES: &[&str] = &[
     "from", "len", "data", "server_ip", "server_port", "decoded", "error", "duplicate", "late",
-    "byte", "unpack", "drop", "answer", "replace", "delay",
+    "seq_modulus", "byte", "unpack", "drop", "answer", "replace", "delay",
 ];
 
 pub fn fields(lua: &Lua, call: &Rc<CallContext>) -> Result<Table> {
@@ -83,6 +83,7 @@ pub fn fields(lua: &Lua, call: &Rc<CallContext>) -> Result<Table> {
             }
             "duplicate" => contents.is_some_and(|it| it.duplicate).into_lua(lua),
             "late" => contents.is_some_and(|it| it.late).into_lua(lua),
+            "seq_modulus" => contents.and_then(|it| tables::seq_modulus(&it.decoded)).into_lua(lua),
             unknown => Err(unknown_field("packet", unknown, NAMES)),
         }
     })?;

@@ -32,6 +32,11 @@ pub fn outline(lua: &Lua, decoded: &Decoded) -> Result<Table> {
     Ok(table)
 }
 
+/// `None` if the numbers wrap beyond Lua's integers.
+pub fn seq_modulus(decoded: &Decoded) -> Option<i64> {
+    i64::try_from(decoded.signals.sequence?.modulus).ok().filter(|&it| it > 0)
+}
+
 pub fn fields(lua: &Lua, fields: &Fields) -> Result<Table> {
     lua.create_table_from(fields.0.iter().map(|(name, value)| (&**name, FieldValue(value))))
 }

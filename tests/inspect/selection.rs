@@ -135,6 +135,7 @@ fn a_filter_that_cannot_work_is_an_error() {
         ("packet.lenn == 1", "`len`"),
         ("verdit == 'drop'", "`verdict`"),
         ("io.stdout", "`io`"),
+        ("packet:unpack('>Q') == 1", "invalid format option 'Q'"),
         ("(function() while true do end end)()", "failed on 5 of 5"),
     ] {
         let exit = filtered(expression);

@@ -196,6 +196,21 @@ fn the_first_error_after_a_reload_is_logged_however_many_came_before() {
 }
 
 #[test]
+fn a_warning_and_a_ban_in_on_connect_are_logged_however_many_sessions_come_and_go() {
+    let script = "function on_connect(session)
+        if session.query.cheat then session:warn('cheat') session:close('cheat') end
+    end
+    function on_warn(session, reason) session:ban(60, 'warned_of_' .. reason) end";
+    let server = Server::echo(Udp);
+    let more = "clients: {shared: []}\nlimits: {connects_per_second: off, sessions_per_ip: off}";
+    let proxy = Proxy::scripted(Ws, &server, script, more);
+    (0..80).for_each(|_| drop(proxy.client()));
+    assert_eq!(refusal(Dial::to(&format!("{}/?cheat=1", proxy.url()))), "403 cheat");
+    assert_eq!(proxy.await_log("warned a player")["reason"], "cheat");
+    assert_eq!(proxy.await_log("warned_of_cheat")["message"], "banned");
+}
+
+#[test]
 fn a_failing_on_connect_refuses_that_client_alone() {
     let script =
         "function on_connect(session)\n  session.state.name = session.query.name:lower()\nend";

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use mlua::{Error, Lua, Result, Table, UserData, UserDataMethods, Value};
 use ring::digest::{SHA256, digest};
 
+use crate::model::Moment;
 use crate::script::arguments::{
     integer, name, number, optional, options, plain, receiver, wrong_type, wrong_value,
 };
@@ -23,6 +24,8 @@ const MAX_RATE: f64 = 1e9;
 const MAX_SECONDS_TO_FILL: f64 = 1e9;
 /// For the hashing and the lock.
 const STEPS_TO_TAKE: usize = 30;
+
+type Method = fn(&LimiterBuckets, &[u8], u64, LimiterSettings, Moment) -> bool;
 
 struct Limiter {
     call: Rc<CallContext>,
@@ -76,21 +79,21 @@ impl Limiter {
         Ok(Self { call: call.clone(), name, is_fleet, limits, buckets: OnceCell::new() })
     }
 
-    fn take(&self, key: &Value, amount: &Value) -> Result<bool> {
+    fn apply(&self, name: &str, method: Method, key: &Value, amount: &Value) -> Result<bool> {
+        let now = self.call.now_in_hook(name)?;
         let Self { call, name, limits, buckets, .. } = self;
-        let now = call.now_in_hook("limiter:take")?;
         call.budget.charge(STEPS_TO_TAKE)?;
         let amount = optional(amount, |amount| integer("an amount", amount, 0..=i64::MAX))?;
         let buckets = buckets.get_or_init(|| call.shared.limiters.open(&call.route, name, now));
-        let take = |key: &[u8]| Ok(buckets.take(key, amount.unwrap_or(1) as u64, *limits, now));
+        let apply = |key: &[u8]| Ok(method(buckets, key, amount.unwrap_or(1) as u64, *limits, now));
         match key {
-            Value::Nil => take(b""),
-            Value::Integer(_) | Value::Number(_) => take(plain("a key", key)?.as_bytes()),
+            Value::Nil => apply(b""),
+            Value::Integer(_) | Value::Number(_) => apply(plain("a key", key)?.as_bytes()),
             Value::String(key) => match &*key.as_bytes() {
-                short if short.len() <= MAX_KEY => take(short),
+                short if short.len() <= MAX_KEY => apply(short),
                 long => {
                     call.budget.charge_slow_bytes(long.len())?;
-                    take(digest(&SHA256, long).as_ref())
+                    apply(digest(&SHA256, long).as_ref())
                 }
             },
             other => Err(wrong_type("a key", "a string or a number", other)),
@@ -101,7 +104,20 @@ impl Limiter {
 impl UserData for Limiter {
     fn add_methods<M: UserDataMethods<Self>>(methods: &mut M) {
         methods.add_function("take", |_, (limiter, key, amount): (Value, Value, Value)| {
-            receiver::<Self>(&limiter, "limiter", "take")?.take(&key, &amount)
+            receiver::<Self>(&limiter, "limiter", "take")?.apply(
+                "limiter:take",
+                LimiterBuckets::take,
+                &key,
+                &amount,
+            )
+        });
+        methods.add_function("has", |_, (limiter, key, amount): (Value, Value, Value)| {
+            receiver::<Self>(&limiter, "limiter", "has")?.apply(
+                "limiter:has",
+                LimiterBuckets::has,
+                &key,
+                &amount,
+            )
         });
     }
 }

@@ -147,6 +147,18 @@ fn set_and_drop_show_at_once_and_to_later_scripts() {
 }
 
 #[test]
+fn a_close_after_a_drop_holds_even_if_the_message_was_the_packets_only_one() {
+    let script =
+        on_message("if message.name == 'a' then message:drop() session:close('cheat') end");
+    for packet in ["a1b2", "a1"] {
+        assert_eq!(
+            Rig::new(&[&script]).judge(packet),
+            Rig::new(&[&on_message("session:close('cheat')")]).judge(packet)
+        );
+    }
+}
+
+#[test]
 fn a_wrong_change_is_an_error_at_its_line() {
     for (body, expected) in [
         ("message:set('n', 10)", "message:set: `n` must be a digit"),
