@@ -362,4 +362,11 @@ test("an upgrade loses no change that Redis has yet to take, and one to Redis no
   await alone.cli("upgrade");
   await agree([alone], "127.0.0.9", (it) => it.bans());
   assert.equal(await alone.knock(path), "403");
+
+  const spentInRedis = `/paid?ticket=${await singleUseTicket()}`;
+  assert.equal(await alone.knock(spentInRedis), "open");
+  writeFileSync(alone.config, readFileSync(alone.config, "utf8").replace("redis://127.0.0.1", "redis://127.0.0.1/1"));
+  await alone.cli("upgrade");
+  assert.equal(await alone.knock(`/paid?ticket=${await singleUseTicket()}`), "open");
+  assert.equal(await alone.knock(spentInRedis), "403");
 });

@@ -1,9 +1,6 @@
 //! What the new process has after an upgrade.
 
-use futures_util::FutureExt;
-
 use super::super::fleet::{Change, Name};
-use super::super::format::Record;
 use super::*;
 
 fn copy_all(old: &Store, new: &Store) {
@@ -32,16 +29,6 @@ fn what_the_old_process_removes_is_removed_from_the_new_redis_too() {
             "{change:?}"
         );
     }
-}
-
-#[test]
-fn a_ticket_that_was_spent_in_another_redis_stays_spent() {
-    let (new, id) = (Store::shared(WallClock::default()), "ticket");
-    let expires = new.calendar.unix(at(60));
-    let key = ring::digest::digest(&ring::digest::SHA256, id.as_bytes());
-    let entry = Some(Entry { value: bytes(b"the mark of a claim").unwrap(), ends: expires });
-    new.import(&Record { table: b'T', key: key.as_ref(), entry }.encode(), true, at(0)).unwrap();
-    assert_eq!(new.claim_ticket(id, expires, at(1)).now_or_never(), Some(Err(Reason::TicketUsed)));
 }
 
 #[test]
