@@ -131,7 +131,7 @@ fn describe(ban: &Ban) -> Value {
     json
 }
 
-/// As a tag would hold it.
+/// Sanitises and shortens a name in the same way as a session's `name` tag.
 fn player_name(text: &str) -> String {
     safe_text(text.as_bytes(), SHORT_TEXT)
 }

@@ -46,7 +46,8 @@ impl LiveEncoder {
         self.missed += packets;
     }
 
-    /// Returns false, and writes nothing, if the packet's route is gone with its `redact`.
+    /// Returns false, and writes nothing, if a reload has removed the packet's route, because its
+    /// `redact` list is then unknown.
     pub fn add(&mut self, out: &mut Vec<u8>, mut packet: LivePacket) -> bool {
         let Some(route) = self.routes.get_mut(&*packet.session.introduction.route) else {
             return false;

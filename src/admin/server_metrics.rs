@@ -22,7 +22,7 @@ pub fn export(metrics: &Metrics, servers: &[(&str, ServerStatus)]) {
     set("server_players", "Players, as the server counts them.", |it| {
         Some(it.current_report()?.players?.into())
     });
-    set("server_max_players", "The server's places.", |it| {
+    set("server_max_players", "The most players that a server takes.", |it| {
         Some(it.current_report()?.max_players?.into())
     });
 

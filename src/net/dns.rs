@@ -19,7 +19,7 @@ const MAX_LOOK_UPS: usize = 16;
 const MAX_NAMES: usize = 4096;
 /// How many of a name's addresses one client tries.
 pub const MAX_ANSWERS: usize = 8;
-/// No name is asked for more often, so that a flood of clients is no flood of look-ups.
+/// The shortest time between two look-ups of one name, however many clients ask for it.
 const LEAST_TTL: Duration = Duration::from_secs(1);
 /// How long a look-up is waited for if there is an expired answer to use instead.
 const STALE_AFTER: Duration = Duration::from_millis(500);
@@ -84,12 +84,12 @@ impl<T: Clone + Send + Sync + 'static> Cache<T> {
         F: Future<Output = Result<Answer<T>, NetError>> + Send + 'static,
     {
         let entry = self.entry(&name);
-        let (is_fresh, patience) = {
+        let (is_fresh, wait) = {
             let known = entry.borrow();
-            (known.is_fresh(freshness), known.patience())
+            (known.is_fresh(freshness), known.wait())
         };
         if !is_fresh {
-            let _ = timeout(patience, self.refresh(&entry, freshness, look_up(name))).await;
+            let _ = timeout(wait, self.refresh(&entry, freshness, look_up(name))).await;
         }
         entry.borrow().answer.as_ref().map(|answer| answer.records.clone())
     }
@@ -138,7 +138,7 @@ impl<T> Entry<T> {
     }
 
     /// How long to wait for a new answer.
-    fn patience(&self) -> Duration {
+    fn wait(&self) -> Duration {
         match self.answer.as_ref().filter(|answer| !answer.records.is_empty()) {
             None => Duration::MAX,
             Some(_) if self.has_failed => Duration::ZERO,

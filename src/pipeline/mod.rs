@@ -481,7 +481,8 @@ impl Pipeline {
         Ok(())
     }
 
-    /// Time is no proof of an address, so this makes the session a player's and does not verify it.
+    /// Ends the provisional stage. The session stays unverified, because a forged source can also
+    /// keep sending.
     fn establish_if_due(&mut self, now: Moment) {
         let awaits_handshake = || self.decoder.as_ref().is_some_and(|it| it.awaits_handshake());
         if self.rates.note_passed(now) && !awaits_handshake() {

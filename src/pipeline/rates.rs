@@ -1,4 +1,4 @@
-//! The limits on how fast a session's packets may come, and when a UDP client becomes a player.
+//! The limits on how fast a session's packets may come, and when a UDP session stops being provisional.
 
 use std::time::Duration;
 

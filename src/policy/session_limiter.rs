@@ -1,5 +1,5 @@
-//! Limits a route's sessions, and evicts provisional ones. All workers share a route's limiter, and lock
-//! it only when a session starts, stops being provisional or ends.
+//! Limits a route's sessions, and evicts provisional ones. All workers share a route's limiter.
+//! Forwarding a packet does not lock it.
 
 use std::collections::{BTreeSet, HashMap};
 use std::net::{IpAddr, SocketAddr};

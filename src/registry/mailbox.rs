@@ -148,7 +148,7 @@ impl Mailbox {
     }
 
     /// A session that is on its way to another process reads no mail until the upgrade has ended. The
-    /// upgrade waits for its requests to move to be dropped, so meanwhile none is kept.
+    /// upgrade waits until every `HandOver` message has been dropped, so those are discarded meanwhile.
     pub fn set_handing_over(&self, is_handing_over: bool) {
         let mut state = self.state.lock();
         state.is_handing_over = is_handing_over;

@@ -16,7 +16,8 @@ use crate::model::{Direction, Impair, Moment, PacketEvent, Quality, Reason, Reda
 /// How many of the reasons that scripts give are told apart. The rest count as `other`.
 pub(super) const SCRIPT_REASONS: usize = 16;
 
-/// More than a session gets between the start of an upgrade and its own move.
+/// How many samples move with a session. It records fewer than this after the earlier ones have
+/// been sent ahead.
 const LATEST_SAMPLES: usize = 4;
 
 /// When it is dropped, the record moves to the closed sessions.

@@ -57,7 +57,7 @@ impl Samples {
             self.thin();
         }
         if self.0.len() == self.0.capacity() {
-            // From one, not four: many sessions say hello and no more.
+            // The capacity starts at one, not at `Vec`'s four, because many sessions have only one sample.
             self.0.reserve_exact(self.0.len().max(1));
         }
         self.0.push(sample);

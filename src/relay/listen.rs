@@ -32,7 +32,7 @@ use crate::transport::tcp::TcpLink;
 use crate::transport::udp_listener::{HeaderMode, ProxyHeaderPolicy, UdpListener};
 use crate::transport::{ReadStatus, acme_challenge};
 
-/// One worker's hold on a port, which lasts across reloads.
+/// One worker's state for a port, which is kept across reloads.
 pub struct ListenerSlot {
     pub state: RefCell<Rc<ListenerState>>,
     pub pending: Rc<PendingConnections>,

@@ -99,7 +99,7 @@ async fn admit(state: Rc<ListenerState>, link: UdpClient) -> Result<(), Reason> 
     let client = ClientInfo::new(route, listener, link.client(), link.local());
     let admitted = driver::admit(route, client, TargetRequest::AsRouted).await;
     if let Err(Reason::Banned | Reason::ClientDenied) = admitted {
-        link.note_barred();
+        link.note_refusal();
     }
     admitted.map(|session| session.start(Box::new(link)))
 }

@@ -1,5 +1,6 @@
-//! Answers the requests on a WebSocket port. A client is refused before the upgrade, never after:
-//! a browser backs off from an HTTP error, but reconnects at once to a socket that was closed.
+//! Answers the requests on a WebSocket port. A client is refused before the upgrade, because a
+//! browser backs off from an HTTP error, but reconnects at once to a socket that was closed. A mux
+//! is the exception: a page cannot read an HTTP error, so it is refused with `BYE`.
 
 use std::cell::Cell;
 

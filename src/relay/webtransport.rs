@@ -1,5 +1,5 @@
 //! Answers the request on a WebTransport port. As on a WebSocket port, a client is refused before
-//! its session is accepted.
+//! its session is accepted, unless it asks for a mux.
 
 use std::future::poll_fn;
 use std::io;

@@ -17,10 +17,10 @@ use crate::model::{Direction, Fallback, Moment, Packet, Rate, Reason, SessionInf
 
 /// A call that uses up its budget blocks the worker for milliseconds. Once a route has had more
 /// such overruns than this, each session that causes another gets a hundredth of the budget for
-/// [`PENALTY`]. Its ordinary packets still pass, and a runaway call costs little.
+/// [`THROTTLE_TIME`]. Its ordinary packets still pass, and a runaway call costs little.
 const OVERRUNS: Rate = Rate::new(2.0, 8.0);
-const PENALTY: Duration = Duration::from_secs(5);
-const STEPS_IN_PENALTY: u64 = STEPS_PER_CALL / 100;
+const THROTTLE_TIME: Duration = Duration::from_secs(5);
+const THROTTLED_STEPS: u64 = STEPS_PER_CALL / 100;
 
 /// One session's side of a route's scripts. Dropping it frees what they keep in `session.state`.
 pub struct ScriptSession {
@@ -32,7 +32,7 @@ pub struct ScriptSession {
     pub(super) connected: usize,
     pub(super) choice: Cell<ServerChoice>,
     /// Until this time, the session's packets and ticks get a reduced budget.
-    pub(super) penalized_until: Cell<Moment>,
+    pub(super) throttled_until: Cell<Moment>,
 }
 
 impl ScriptSession {
@@ -210,13 +210,13 @@ impl ScriptSession {
         Ok(())
     }
 
-    fn is_penalized(&self, now: Moment) -> bool {
-        now < self.penalized_until.get()
+    fn is_throttled(&self, now: Moment) -> bool {
+        now < self.throttled_until.get()
     }
 
     /// The budget for one packet or one tick.
     pub(super) fn steps(&self, now: Moment) -> u64 {
-        if self.is_penalized(now) { STEPS_IN_PENALTY } else { STEPS_PER_CALL }
+        if self.is_throttled(now) { THROTTLED_STEPS } else { STEPS_PER_CALL }
     }
 
     /// Calls one hook of one script, on what is left of the budget. If it fails, its actions are
@@ -247,10 +247,10 @@ impl ScriptSession {
             Fallback::Close => Verdict::Close(Reason::ScriptError),
         };
         if sandbox.budget.has_run_long()
-            && !self.is_penalized(now)
+            && !self.is_throttled(now)
             && !overruns.take(1, OVERRUNS, now)
         {
-            self.penalized_until.set(now + PENALTY);
+            self.throttled_until.set(now + THROTTLE_TIME);
         }
         script.recover(self.key, sandbox);
         script.report(&failure, &self.info.route, Some(self.info.id), now);

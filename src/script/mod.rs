@@ -167,9 +167,9 @@ impl Scripts {
     pub fn attach(self: &Rc<Self>, info: Rc<SessionInfo>) -> Result<ScriptSession, Reason> {
         let key = self.last_key.get() + 1;
         self.last_key.set(key);
-        let (connected, (choice, penalized_until)) = (self.chain.len(), Default::default());
+        let (connected, (choice, throttled_until)) = (self.chain.len(), Default::default());
         let session =
-            ScriptSession { scripts: self.clone(), info, key, connected, choice, penalized_until };
+            ScriptSession { scripts: self.clone(), info, key, connected, choice, throttled_until };
         self.chain.iter().try_for_each(|script| script.open(key, &self.sandbox))?;
         Ok(session)
     }

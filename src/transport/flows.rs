@@ -26,14 +26,14 @@ pub struct FlowTable {
 }
 
 impl FlowTable {
-    pub fn linked_client(&self, path: FlowKey) -> Option<SocketAddr> {
-        self.linked.get(&path).copied()
+    pub fn linked_client(&self, flow: FlowKey) -> Option<SocketAddr> {
+        self.linked.get(&flow).copied()
     }
 
     /// Removes a flow that lost its link less than `expiry` ago, and returns its client.
     pub fn take_unlinked(
         &mut self,
-        path: FlowKey,
+        flow: FlowKey,
         expiry: Option<Duration>,
         now: Instant,
     ) -> Option<SocketAddr> {
@@ -42,32 +42,32 @@ impl FlowTable {
         {
             self.unlinked.pop_front();
         }
-        self.unlinked.remove(&path).map(|(client, _)| client)
+        self.unlinked.remove(&flow).map(|(client, _)| client)
     }
 
     /// Every flow with its client, whether or not it has a link.
     pub fn save(&self) -> Vec<(FlowKey, SocketAddr)> {
-        let unlinked = self.unlinked.iter().map(|(path, (client, _))| (path, client));
-        unlinked.chain(&self.linked).map(|(path, client)| (*path, *client)).collect()
+        let unlinked = self.unlinked.iter().map(|(flow, (client, _))| (flow, client));
+        unlinked.chain(&self.linked).map(|(flow, client)| (*flow, *client)).collect()
     }
 
     /// The flows count as having lost their links `now`, until sessions link them again.
     pub fn restore(&mut self, saved: Vec<(FlowKey, SocketAddr)>, now: Instant) {
-        self.unlinked.extend(saved.into_iter().map(|(path, client)| (path, (client, now))));
+        self.unlinked.extend(saved.into_iter().map(|(flow, client)| (flow, (client, now))));
     }
 
     pub fn is_full(&self) -> bool {
         self.unlinked.len() >= MAX_UNLINKED
     }
 
-    pub fn link(&mut self, path: FlowKey, client: SocketAddr) {
-        self.linked.insert(path, client);
+    pub fn link(&mut self, flow: FlowKey, client: SocketAddr) {
+        self.linked.insert(flow, client);
     }
 
-    pub fn unlink(&mut self, path: FlowKey, client: SocketAddr, now: Instant) {
-        if self.linked_client(path) == Some(client) {
-            self.linked.remove(&path);
-            self.unlinked.insert(path, (client, now));
+    pub fn unlink(&mut self, flow: FlowKey, client: SocketAddr, now: Instant) {
+        if self.linked_client(flow) == Some(client) {
+            self.linked.remove(&flow);
+            self.unlinked.insert(flow, (client, now));
         }
     }
 }
@@ -89,16 +89,16 @@ mod tests {
 
     #[test]
     fn a_flow_is_remembered_from_the_end_of_its_last_link() {
-        let (mut flows, start, path) = (FlowTable::default(), Instant::now(), (address(7), None));
+        let (mut flows, start, flow) = (FlowTable::default(), Instant::now(), (address(7), None));
         pass_through(&mut flows, 7, start);
-        assert_eq!(flows.linked_client(path), None);
+        assert_eq!(flows.linked_client(flow), None);
         for now in (1..4).map(|n| start + MEMORY * n * 3 / 4) {
-            assert_eq!(flows.take_unlinked(path, Some(MEMORY), now), Some(address(1)));
+            assert_eq!(flows.take_unlinked(flow, Some(MEMORY), now), Some(address(1)));
             pass_through(&mut flows, 7, now);
         }
-        assert_eq!(flows.take_unlinked(path, None, start + MEMORY * 100), Some(address(1)));
+        assert_eq!(flows.take_unlinked(flow, None, start + MEMORY * 100), Some(address(1)));
         pass_through(&mut flows, 7, start + MEMORY * 100);
-        assert_eq!(flows.take_unlinked(path, Some(MEMORY), start + MEMORY * 101), None);
+        assert_eq!(flows.take_unlinked(flow, Some(MEMORY), start + MEMORY * 101), None);
     }
 
     #[test]

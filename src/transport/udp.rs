@@ -42,7 +42,7 @@ pub struct UdpLink {
     server: Option<SocketAddr>,
     has_other_senders: bool,
     connected: bool,
-    preamble: DatagramHeader,
+    header: DatagramHeader,
     /// Set if the link has a PROXY header, or if its socket serves both IP families and so cannot
     /// be bound to one source address.
     identity: Option<Box<SourceIdentity>>,
@@ -110,7 +110,7 @@ impl UdpLink {
                 ..self.identity.as_deref().cloned().unwrap_or_default()
             },
             has_other_senders: self.has_other_senders,
-            answered: self.preamble.answered(),
+            answered: self.header.answered(),
         }
     }
 
@@ -119,7 +119,7 @@ impl UdpLink {
         let (source, overflow) = (socket.local_addr()?, OverflowCounter::from_now(&socket));
         let lease = |(flow, server)| Box::new(source_ports::restore(flow, source, server));
         let mut link = Self::new(socket, server, &identity, identity.flow.zip(server).map(lease))?;
-        link.preamble.set_answered(answered);
+        link.header.set_answered(answered);
         Ok(Self { has_other_senders, overflow, ..link })
     }
 
@@ -144,7 +144,7 @@ impl UdpLink {
             server,
             has_other_senders: false,
             connected,
-            preamble: DatagramHeader::new(identity, server.is_none()),
+            header: DatagramHeader::new(identity, server.is_none()),
             identity: is_needed.then(|| identity.clone().into()),
             unreported: Vec::new(),
             unchecked_sends: 0,
@@ -169,8 +169,8 @@ impl UdpLink {
             (Some(identity), None, Some(server)) => identity.source_for(server),
             _ => Ok(None),
         };
-        let (preamble, count) = self.preamble.next_run(queue, Instant::now);
-        self.socket.send(count.min(most), queue, preamble, from, to)
+        let (header, count) = self.header.next_run(queue, Instant::now);
+        self.socket.send(count.min(most), queue, header, from, to)
     }
 
     fn grow_buffer(&mut self) {
@@ -201,7 +201,7 @@ impl Link for UdpLink {
         let arrive = |Datagram { data, peer, .. }: Datagram| {
             self.bounce.take_if(|_| self.connected);
             let server = Some(peer).filter(|_| !self.server.is_some_and(|it| is_same(it, peer)));
-            self.preamble.heard_from(peer);
+            self.header.heard_from(peer);
             self.overflow.note_datagram(data.len());
             self.has_other_senders |= server.is_some();
             batch.push(Arrival::Packet(Packet { server, ..Packet::copy_of(data) }));

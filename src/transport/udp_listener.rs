@@ -237,29 +237,29 @@ impl UdpListener {
     /// Returns a datagram's client, and its payload without any PROXY header.
     fn strip_header<'a>(
         &self,
-        path: FlowKey,
+        flow: FlowKey,
         headers: HeaderMode,
         data: &'a [u8],
     ) -> Result<(SocketAddr, &'a [u8]), Reason> {
         let by_header = || {
             let header = proxy_header::parse(data).map_err(|_| Reason::ProxyHeader)?;
-            Ok((header.client.unwrap_or(path.0), &data[header.length..]))
+            Ok((header.client.unwrap_or(flow.0), &data[header.length..]))
         };
         let expiry = match headers {
-            HeaderMode::Never => return Ok((path.0, data)),
+            HeaderMode::Never => return Ok((flow.0, data)),
             HeaderMode::Always => return by_header(),
             HeaderMode::Once { expiry } => expiry,
         };
         let mut flows = self.flows.borrow_mut();
-        if let Some(client) = flows.linked_client(path) {
+        if let Some(client) = flows.linked_client(flow) {
             return Ok((client, data));
         }
-        let (client, data) = match flows.take_unlinked(path, expiry, Instant::now()) {
+        let (client, data) = match flows.take_unlinked(flow, expiry, Instant::now()) {
             Some(client) => (client, data),
             None if flows.is_full() => return Err(Reason::TableFull),
             None => by_header()?,
         };
-        flows.link(path, client);
+        flows.link(flow, client);
         Ok((client, data))
     }
 }
@@ -279,7 +279,7 @@ impl UdpClient {
     }
 
     /// Has the kernel drop the peer's datagrams, if they turn out to be a flood.
-    pub fn note_barred(&self) {
+    pub fn note_refusal(&self) {
         let ((peer, _), client) = self.key;
         self.listener.steering().filter(|_| peer == client).inspect(|it| it.note_refusal(peer));
     }
@@ -327,7 +327,7 @@ impl Drop for UdpClient {
     fn drop(&mut self) {
         self.set_player(false);
         self.listener.clients.borrow_mut().remove(&self.key);
-        let (path, client) = self.key;
-        self.listener.flows.borrow_mut().unlink(path, client, Instant::now());
+        let (flow, client) = self.key;
+        self.listener.flows.borrow_mut().unlink(flow, client, Instant::now());
     }
 }

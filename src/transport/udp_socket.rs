@@ -55,7 +55,7 @@ impl Datagrams {
         &self,
         count: usize,
         queue: &mut Queue,
-        preamble: &[u8],
+        header: &[u8],
         from: impl Fn(&Packet) -> Result<Option<IpAddr>, NoSourceError>,
         to: impl Fn(&Packet) -> Option<SocketAddr>,
     ) -> Result<(), LinkError> {
@@ -70,7 +70,7 @@ impl Datagrams {
                 let due = queue.iter().take(queue.len() - kept);
                 let alike = due.take_while(|packet| from(packet).ok() == Some(source));
                 let datagrams = alike.map(|packet| (&packet.data[..], to(packet)));
-                sys::send(self.0.get_ref(), source, preamble, datagrams)
+                sys::send(self.0.get_ref(), source, header, datagrams)
             };
             // The error may be about an earlier datagram, and then it is reported only once.
             let may_be_stale = |error: &io::Error| {
@@ -158,7 +158,7 @@ mod tests {
     #[tokio::test]
     async fn a_queue_arrives_as_the_datagrams_that_it_held() {
         let runs = [(100, 40), (101, 3), (0, 5), (1452, 32), (1453, 4), (1, 4)];
-        for (ip, preamble) in [("127.0.0.1", ""), ("127.0.0.1", "header"), ("::1", "")] {
+        for (ip, header) in [("127.0.0.1", ""), ("127.0.0.1", "header"), ("::1", "")] {
             let ip: IpAddr = ip.parse().unwrap();
             let sender = Datagrams::new(UdpSocket::bind((ip, 0)).unwrap()).unwrap();
             let receiver = UdpSocket::bind((ip, 0)).unwrap();
@@ -171,13 +171,13 @@ mod tests {
                 packets().for_each(|data| queue.push(Packet::new(data)));
                 let to = receiver.local_addr().ok();
                 sender
-                    .send(usize::MAX, &mut queue, preamble.as_bytes(), |_| Ok(from), |_| to)
+                    .send(usize::MAX, &mut queue, header.as_bytes(), |_| Ok(from), |_| to)
                     .unwrap();
                 assert_eq!(queue.settle().sent_packets, u64::from(count) + 1);
                 for data in packets() {
                     let mut buffer = [0; 2048];
                     let size = receiver.recv(&mut buffer).unwrap();
-                    assert_eq!(buffer[..size], [preamble.as_bytes(), &data].concat());
+                    assert_eq!(buffer[..size], [header.as_bytes(), &data].concat());
                 }
             }
         }

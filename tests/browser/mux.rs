@@ -186,7 +186,7 @@ fn on_other_routes_every_socket_is_a_session_with_the_routes_server() {
         let mut page = Page::connect(&proxy, "");
         page.open(1, UDP, 0, "localhost", 1);
         page.send(1, "early");
-        assert_eq!(page.hear(), Hello { resumed: false, patience: 10_000 });
+        assert_eq!(page.hear(), Hello { resumed: false, resume_timeout: 10_000 });
         assert_eq!(page.hear(), Opened { socket: 1, is_stream: upstream != Udp });
         page.expect(1, "early");
         page.open(2, TCP, 0, "localhost", 2);

@@ -44,7 +44,7 @@ fn a_page_gets_each_of_its_lanes_back_and_its_ticket_is_not_spent_again() {
     let (query, mut unnoticed) = (format!("{}&{KEY}", ticket(&proxy)), Vec::new());
     for cut in 0..20 {
         let mut page = Page::connect(&proxy, &query);
-        assert_eq!(page.hear(), Hello { resumed: cut > 0, patience: 10_000 });
+        assert_eq!(page.hear(), Hello { resumed: cut > 0, resume_timeout: 10_000 });
         for (socket, lane) in [(1, 0), (2, 1)] {
             page.open_to(socket, UDP, lane, game.address);
             page.echo(socket, "playing");
@@ -80,7 +80,7 @@ fn a_page_on_a_fixed_route_resumes_too_unless_it_has_said_goodbye() {
     for (resumed, says_bye) in [(false, false), (true, true), (false, false)] {
         let mut page = Page::connect(&proxy, &format!("&{KEY}"));
         page.open(1, UDP, 0, "localhost", 1);
-        assert_eq!(page.hear(), Hello { resumed, patience: 10_000 });
+        assert_eq!(page.hear(), Hello { resumed, resume_timeout: 10_000 });
         if says_bye {
             page.frame(6, 0, b"");
             proxy.await_metric("sessions_closed_total reason=client_closed", 1);
@@ -186,7 +186,7 @@ fn a_page_that_is_back_hears_its_server_without_speaking_first() {
         let proxy = Proxy::run(&config, &[]);
         let visit = |resumed| {
             let mut page = Page::connect(&proxy, &format!("&{KEY}"));
-            assert_eq!(page.hear(), Hello { resumed, patience: 10_000 });
+            assert_eq!(page.hear(), Hello { resumed, resume_timeout: 10_000 });
             page.open(1, UDP, 0, host, port);
             assert_eq!(page.hear(), Opened { socket: 1, is_stream: false });
             page
@@ -207,7 +207,7 @@ fn a_socket_never_takes_the_session_of_another_on_its_own_connection() {
     let proxy = Proxy::between(Ws, &server, "");
     let mut page = Page::connect(&proxy, &format!("&{KEY}"));
     page.open(1, TCP, 0, "localhost", 1);
-    assert_eq!(page.hear(), Hello { resumed: false, patience: 10_000 });
+    assert_eq!(page.hear(), Hello { resumed: false, resume_timeout: 10_000 });
     assert_eq!(page.hear(), Opened { socket: 1, is_stream: false });
     page.open(2, TCP, 0, "localhost", 1);
     assert_eq!(page.hear(), Opened { socket: 2, is_stream: false });
@@ -235,7 +235,7 @@ fn a_connection_takes_nothing_before_its_hello_or_with_an_earlier_serial() {
     let visit = |serial, resumed| {
         let mut page = Page::unintroduced(&proxy, "/");
         page.hello(serial, "8d1f0c6b2a9e4d37");
-        assert_eq!(page.hear(), Hello { resumed, patience: 10_000 });
+        assert_eq!(page.hear(), Hello { resumed, resume_timeout: 10_000 });
         page.open_to(1, UDP, 0, server.address);
         page
     };
@@ -263,7 +263,7 @@ fn what_a_server_sends_before_its_socket_is_open_again_waits_for_it() {
     let mut far = server.accept();
 
     let mut back = Page::connect(&proxy, &format!("&{KEY}"));
-    assert_eq!(back.hear(), Hello { resumed: true, patience: 10_000 });
+    assert_eq!(back.hear(), Hello { resumed: true, resume_timeout: 10_000 });
     far.send("goal");
     back.open_to(1, UDP, 0, server.address);
     ["welcome back", "goal"].into_iter().for_each(|packet| back.expect(1, packet));

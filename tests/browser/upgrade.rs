@@ -85,7 +85,7 @@ fn a_page_is_made_to_resume_and_its_server_sees_the_same_port() {
     for serial in 1..=3 {
         let mut page = Page::unintroduced(&proxy, "/");
         page.hello(serial, KEY);
-        assert_eq!(page.hear(), Hello { resumed: serial > 1, patience: 10_000 });
+        assert_eq!(page.hear(), Hello { resumed: serial > 1, resume_timeout: 10_000 });
         page.open_to(1, UDP, 0, server.address);
         page.echo(1, "playing");
         proxy.upgrade();

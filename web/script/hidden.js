@@ -25,14 +25,14 @@ export function keepRunningWhenHidden(room) {
 
   /** @type {Worker | undefined} */
   let worker;
-  let hasCompany = false;
+  let hasOtherMembers = false;
   const update = () => {
-    if (document.hidden && hasCompany) return void (worker ??= startPulse(pulse));
+    if (document.hidden && hasOtherMembers) return void (worker ??= startPulse(pulse));
     worker?.terminate();
     worker = undefined;
   };
   const changed = () => {
-    hasCompany = room.members.length > 1;
+    hasOtherMembers = room.members.length > 1;
     update();
   };
   document.addEventListener("visibilitychange", update);

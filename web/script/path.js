@@ -35,7 +35,7 @@ export class DatagramPath {
   /** @type {PathLink | undefined} */
   #link;
   /** One that opened and then never answered. It is tried last. @type {PathKind | undefined} */
-  #muteKind;
+  #unresponsiveKind;
   #serial = 0;
   #repeats = 0;
   #isAttached = false;
@@ -77,7 +77,7 @@ export class DatagramPath {
     const offer = this.#offer;
     if (this.#link || this.race || !offer || now() < this.#retry.at) return;
     const offered = this.transports.filter((kind) => kind !== "websocket").filter((kind) => (kind === "webrtc" ? offer.webRtc : offer.webTransport));
-    const kinds = offered.filter((kind) => !whyMissing(kind)).sort((a, b) => Number(a === this.#muteKind) - Number(b === this.#muteKind));
+    const kinds = offered.filter((kind) => !whyMissing(kind)).sort((a, b) => Number(a === this.#unresponsiveKind) - Number(b === this.#unresponsiveKind));
     if (kinds.length === 0) return this.#warn(offered.map((kind) => [kind, whyMissing(kind) ?? ""]));
     this.race = new Race(kinds, this.settings.host, offer, {
       send: this.events.send,
@@ -136,7 +136,7 @@ export class DatagramPath {
 
   /** @param {[PathKind, string][]} causes */
   #fail(causes) {
-    if (this.#link && !this.#isAttached) this.#muteKind = this.kind;
+    if (this.#link && !this.#isAttached) this.#unresponsiveKind = this.kind;
     this.#link?.close();
     this.#link = this.race = undefined;
     const longest = this.#hasWorked ? RETRY_MS.longestIfItHasWorked : RETRY_MS.longest;

@@ -14,7 +14,7 @@ import { Socket } from "./sockets.js";
 /** The page's own port, and the other end's address and port. */
 const ENDS = 8;
 /** After these the page joins again by itself. After any other reason, it does so when the game next sends. */
-const PASSING = ["unreachable", "shutdown", "draining", "route_changed", "idle", "session_limit", "room_full", "room_limit", "ip_room_limit"];
+const TRANSIENT_REASONS = ["unreachable", "shutdown", "draining", "route_changed", "idle", "session_limit", "room_full", "room_limit", "ip_room_limit"];
 /** A game that was refused may try again soon, because a friend may start to listen at any time. */
 const RETRY_CONNECT_MS = 500;
 const NOBODY_LISTENS = "upstream_refused: nothing listens on the port";
@@ -97,7 +97,7 @@ export class Room {
       received: (data) => data.length >= ENDS && this.#deliver(...readEnds(data), data.subarray(ENDS), false),
       closed: (why, ban) => {
         [this.#socket, this.members] = [undefined, []];
-        if (PASSING.includes(labelOf(why))) this.#join();
+        if (TRANSIENT_REASONS.includes(labelOf(why))) this.#join();
         this.observers.forEach((observer) => guarded(() => observer.left(why, ban)));
       },
     }));

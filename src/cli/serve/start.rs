@@ -50,7 +50,8 @@ impl Proxy {
         started.inspect_err(|error| predecessor.iter().for_each(|it| it.fail(error.to_string())))
     }
 
-    /// Everything that can fail comes before the first session is run.
+    /// Every step that can abort the start comes before the first session runs. Later failures are
+    /// only logged.
     fn start_after(
         predecessor: Option<&Predecessor>,
         source: Source,

@@ -164,7 +164,7 @@ impl Proxy {
             handover.bridges.close();
             handover.bridges.wait().await;
             self.relay.drain().await;
-            // The new process knows these changes, but does not send them.
+            // Only this process sends these changes to Redis.
             while self.fleet.as_ref().is_some_and(|fleet| fleet.unsent() > 0) {
                 sleep(SYNC_POLL_INTERVAL).await;
             }

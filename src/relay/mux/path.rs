@@ -95,11 +95,11 @@ impl DatagramPath {
             Err(reason) => return Err((link, reason)),
         };
         let mux = link.datagram_size().and_then(|_| OFFERS.get(key(&route, &secret)));
-        let Some(Ok(room)) = mux.as_ref().map(|mux| mux.try_reserve()) else {
+        let Some(Ok(permit)) = mux.as_ref().map(|mux| mux.try_reserve()) else {
             return Err((link, Reason::SessionClosed));
         };
         let reassembly = FrameReassembly::new(HEADER + usize::from(u16::MAX));
-        room.send(Box::new(Self { link, listener, serial, batch: Vec::new(), reassembly }));
+        permit.send(Box::new(Self { link, listener, serial, batch: Vec::new(), reassembly }));
         Ok(())
     }
 

@@ -119,7 +119,7 @@ async fn candidates(
         let bound = Some(listener.address.ip()).filter(|ip| !ip.is_unspecified());
         let local = bound.unwrap_or(info.local.ip());
         let is_served = |ip: IpAddr| listener.address.is_ipv6() || ip.is_ipv4();
-        let mut hosts = hosts_behind(named, !is_special(local) && is_served(local)).await;
+        let mut hosts = resolve_page_host(named, !is_special(local) && is_served(local)).await;
         hosts.retain(|host| !matches!(host, Host::Address(ip) if !is_served(*ip)));
         let may_reach = match local.is_loopback() {
             true => hosts.is_empty(),
@@ -142,7 +142,7 @@ async fn candidates(
 
 /// Firefox takes no name as a candidate, so behind a NAT the proxy looks its own name up. It does
 /// the same if the WebSocket came over IPv6 and the listener has only IPv4.
-async fn hosts_behind(named: Option<Host>, knows_address: bool) -> Vec<Host> {
+async fn resolve_page_host(named: Option<Host>, knows_address: bool) -> Vec<Host> {
     match named {
         Some(Host::Name(name)) if &*name == "localhost" => {
             vec![Host::Address(Ipv4Addr::LOCALHOST.into())]

@@ -26,8 +26,8 @@ pub enum PeerRoute {
 
 #[derive(Debug, PartialEq)]
 pub enum Probe {
-    /// A probe with a low TTL, which crosses our NAT and expires before the peer's. A Linux router
-    /// that hears from us before its own side has sent would move that side to another port.
+    /// A probe with a low TTL, which crosses our NAT and expires before the peer's. If it reached a
+    /// Linux NAT before the peer had sent to us, that NAT would map the peer to another port.
     Opening(SocketAddr),
     Full(SocketAddr),
 }

@@ -24,7 +24,7 @@ pub enum Capture {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Fault {
+pub enum PatternError {
     #[error("out of fuel")]
     OutOfFuel,
     #[error("malformed pattern ({0})")]
@@ -47,7 +47,7 @@ enum Class<'a> {
 }
 
 /// Where in the text the match ends, if there is one.
-type Outcome = Result<Option<usize>, Fault>;
+type Outcome = Result<Option<usize>, PatternError>;
 
 impl<'a> Matcher<'a> {
     pub fn new(text: &'a [u8], pattern: &'a [u8]) -> Self {
@@ -65,15 +65,15 @@ impl<'a> Matcher<'a> {
         &self.captures
     }
 
-    fn burn(&mut self, fuel: usize) -> Result<(), Fault> {
-        self.fuel = self.fuel.checked_sub(fuel).ok_or(Fault::OutOfFuel)?;
+    fn burn(&mut self, fuel: usize) -> Result<(), PatternError> {
+        self.fuel = self.fuel.checked_sub(fuel).ok_or(PatternError::OutOfFuel)?;
         Ok(())
     }
 
     /// Matches what is left of the pattern. It recurses only where it may have to come back.
     fn rest(&mut self, mut at: usize, mut pattern: &'a [u8], depth: usize) -> Outcome {
         if depth == MAX_DEPTH {
-            return Err(Fault::Other("pattern too complex"));
+            return Err(PatternError::Other("pattern too complex"));
         }
         let depth = depth + 1;
         loop {
@@ -87,7 +87,9 @@ impl<'a> Matcher<'a> {
                 [b'(', rest @ ..] => return self.open(Capture::Open(at), at, rest, depth),
                 [b')', rest @ ..] => return self.close(at, rest, depth),
                 [b'%', b'b', open, close, rest @ ..] => (self.balanced(at, *open, *close)?, rest),
-                [b'%', b'b', ..] => return Err(Fault::Malformed("missing arguments to '%b'")),
+                [b'%', b'b', ..] => {
+                    return Err(PatternError::Malformed("missing arguments to '%b'"));
+                }
                 [b'%', b'f', rest @ ..] => self.frontier(at, rest)?,
                 [b'%', digit @ b'0'..=b'9', rest @ ..] => (self.again(at, digit - b'0')?, rest),
                 _ => {
@@ -113,7 +115,7 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    fn accepts(&mut self, class: Class, at: usize) -> Result<bool, Fault> {
+    fn accepts(&mut self, class: Class, at: usize) -> Result<bool, PatternError> {
         self.burn(class.cost())?;
         Ok(self.text.get(at).is_some_and(|&byte| class.contains(byte)))
     }
@@ -143,7 +145,7 @@ impl<'a> Matcher<'a> {
 
     fn open(&mut self, capture: Capture, at: usize, rest: &'a [u8], depth: usize) -> Outcome {
         if self.captures.len() == MAX_CAPTURES {
-            return Err(Fault::Other("too many captures"));
+            return Err(PatternError::Other("too many captures"));
         }
         self.captures.push(capture);
         let end = self.rest(at, rest, depth)?;
@@ -158,7 +160,7 @@ impl<'a> Matcher<'a> {
             (index, &Capture::Open(start)) => Some((index, start)),
             _ => None,
         });
-        let (index, start) = innermost.ok_or(Fault::Other("invalid pattern capture"))?;
+        let (index, start) = innermost.ok_or(PatternError::Other("invalid pattern capture"))?;
         self.captures[index] = Capture::Text(start..at);
         let end = self.rest(at, rest, depth)?;
         if end.is_none() {
@@ -186,9 +188,13 @@ impl<'a> Matcher<'a> {
     }
 
     /// `%f[set]`. Beyond each end of the text there is a zero byte.
-    fn frontier(&mut self, at: usize, set: &'a [u8]) -> Result<(Option<usize>, &'a [u8]), Fault> {
+    fn frontier(
+        &mut self,
+        at: usize,
+        set: &'a [u8],
+    ) -> Result<(Option<usize>, &'a [u8]), PatternError> {
         if !set.starts_with(b"[") {
-            return Err(Fault::Other("missing '[' after '%f' in pattern"));
+            return Err(PatternError::Other("missing '[' after '%f' in pattern"));
         }
         let (class, rest) = Class::split(set)?;
         self.burn(2 * class.cost())?;
@@ -202,7 +208,7 @@ impl<'a> Matcher<'a> {
         let earlier = match self.captures.get(usize::from(number).wrapping_sub(1)) {
             Some(Capture::Text(range)) => &self.text[range.clone()],
             Some(Capture::Position(_)) => return Ok(None),
-            Some(Capture::Open(_)) | None => return Err(Fault::CaptureIndex(number)),
+            Some(Capture::Open(_)) | None => return Err(PatternError::CaptureIndex(number)),
         };
         self.burn(earlier.len() / 8)?;
         Ok(self.text[at..].starts_with(earlier).then_some(at + earlier.len()))
@@ -211,16 +217,16 @@ impl<'a> Matcher<'a> {
 
 impl<'a> Class<'a> {
     /// Reads the class that `pattern` starts with.
-    fn split(pattern: &'a [u8]) -> Result<(Self, &'a [u8]), Fault> {
+    fn split(pattern: &'a [u8]) -> Result<(Self, &'a [u8]), PatternError> {
         match pattern {
-            [] | [b'%'] => Err(Fault::Malformed("ends with '%'")),
+            [] | [b'%'] => Err(PatternError::Malformed("ends with '%'")),
             [b'.', rest @ ..] => Ok((Self::Any, rest)),
             [b'%', letter, rest @ ..] => Ok((Self::Escaped(*letter), rest)),
             [b'[', rest @ ..] => {
                 // The first member may be a `]`.
                 let mut end = usize::from(rest.starts_with(b"^"));
                 loop {
-                    let member = rest.get(end).ok_or(Fault::Malformed("missing ']'"))?;
+                    let member = rest.get(end).ok_or(PatternError::Malformed("missing ']'"))?;
                     end += if *member == b'%' { 2 } else { 1 };
                     if rest.get(end) == Some(&b']') {
                         return Ok((Self::Set(&rest[..end]), &rest[end + 1..]));

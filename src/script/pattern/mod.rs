@@ -12,7 +12,7 @@ use mlua::{
 
 use super::arguments::type_name;
 use super::budget::{BYTES_PER_STEP, STEPS_PER_CROSSING, StepBudget};
-use matcher::{Capture, Fault, Matcher};
+use matcher::{Capture, Matcher, PatternError};
 
 const FUEL_PER_STEP: usize = 4;
 
@@ -136,13 +136,13 @@ impl<'a> Search<'a> {
         self.matcher.fuel = fuel;
         let found = self.scan();
         self.budget.charge(match found {
-            Err(Fault::OutOfFuel) => usize::MAX,
+            Err(PatternError::OutOfFuel) => usize::MAX,
             _ => 1 + (fuel - self.matcher.fuel) / FUEL_PER_STEP,
         })?;
         found.map_err(Error::runtime)
     }
 
-    fn scan(&mut self) -> std::result::Result<Option<Range<usize>>, Fault> {
+    fn scan(&mut self) -> std::result::Result<Option<Range<usize>>, PatternError> {
         for start in self.at..=self.last_start {
             if let Some(end) = self.matcher.match_at(start)?
                 && self.last_end != Some(end)
@@ -183,7 +183,7 @@ impl<'a> Search<'a> {
                 Some(b'0') => Some(&whole),
                 Some(b'1') if captures.is_empty() => Some(&whole),
                 Some(digit @ b'1'..=b'9') => {
-                    let invalid = || Error::runtime(Fault::CaptureIndex(digit - b'0'));
+                    let invalid = || Error::runtime(PatternError::CaptureIndex(digit - b'0'));
                     Some(captures.get(usize::from(digit - b'1')).ok_or_else(invalid)?)
                 }
                 _ => return Err(Error::runtime("invalid use of '%' in replacement string")),

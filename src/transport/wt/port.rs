@@ -30,7 +30,7 @@ pub struct QuicPort {
 #[derive(Debug, Default)]
 struct State {
     input: Input,
-    /// The ways to earlier processes that still have connections, by their generation.
+    /// Sockets to the earlier processes that still have connections, by their generation.
     earlier: Vec<(u8, UnixDatagram)>,
     reader: Option<Waker>,
 }
@@ -60,8 +60,8 @@ impl QuicPort {
         Self { generation, state: State { earlier, ..State::default() }.into() }
     }
 
-    /// Returns the ways to this process and to those before it, for the next one, and this
-    /// process's own end of the first.
+    /// Returns the sockets on which the next process forwards datagrams to this one and to earlier
+    /// ones, and the socket on which this one receives them.
     pub fn offer(&self) -> io::Result<(Vec<(u8, OwnedFd)>, UnixDatagram)> {
         let (theirs, ours) = UnixDatagram::pair()?;
         [&theirs, &ours].iter().try_for_each(|socket| socket.set_nonblocking(true))?;
