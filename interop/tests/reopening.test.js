@@ -61,3 +61,13 @@ test("a socket that the proxy has moved to another lane asks for that one again"
   const again = await (await accept()).next(OPEN);
   assert.deepEqual([body[1], again.body[1]], [0, 3]);
 });
+
+test("a lane into which the proxy has moved a socket stays taken when another moves out of it", async (t) => {
+  const [mux, accept] = await startMux(t);
+  const open = (events = EVENTS) => new Socket(mux, "game.test", 7777, "datagrams", events);
+  const opened = [0, 1].map(() => new Promise((resolve) => open({ ...EVENTS, opened: resolve })));
+  const proxy = await accept();
+  for (const lane of [1, 2]) proxy.send(OPENED, (await proxy.next(OPEN)).id, 0, lane);
+  await Promise.all(opened);
+  assert.deepEqual([open().lane, open().lane], [0, 3]);
+});

@@ -52,14 +52,18 @@ impl PendingClient<'_> {
             let scripts = self.scripts.insert(scripts.attach(info.clone())?);
             scripts.let_choose_server(undecided);
             let mut outcome = scripts.on_connect(self.clock, effects).await;
+            let ban_if_asked = |effects: &mut Effects| {
+                if let Some((duration, reason)) = effects.ban.take() {
+                    let is_verified = info.transport != Transport::Udp || effects.verified;
+                    self.rules.ban(info, is_verified, duration, &reason, (self.clock)());
+                }
+            };
+            ban_if_asked(effects);
             // A warning counts even if the client is then refused.
             for reason in std::mem::take(&mut effects.warnings) {
                 self.rules.metrics.warned(info, &reason, (self.clock)());
                 outcome = outcome.and(scripts.on_warn(&reason, (self.clock)(), effects));
-            }
-            if let Some((duration, reason)) = effects.ban.take() {
-                let is_verified = info.transport != Transport::Udp || effects.verified;
-                self.rules.ban(info, is_verified, duration, &reason, (self.clock)());
+                ban_if_asked(effects);
             }
             outcome?;
         }

@@ -91,11 +91,15 @@ impl Entries {
         }
     }
 
-    /// A new process is not told. It makes its own room, and may have set the key again.
+    /// A new process makes its own room, and may have set the key again. So it is told only if it
+    /// has yet to hear that the key was overwritten.
     pub fn remove_soonest(&mut self) {
         if let Some((_, key)) = self.by_end.first().cloned() {
+            let was_overwritten = self.tracked.as_ref().and_then(|it| it.get(&key)) == Some(&None);
             self.remove(&key);
-            self.tracked.iter_mut().for_each(|keys| _ = keys.remove(&key));
+            if let Some(keys) = self.tracked.as_mut().filter(|_| !was_overwritten) {
+                keys.remove(&key);
+            }
         }
     }
 

@@ -388,16 +388,20 @@ fn a_burst_of_queries_to_dead_servers_costs_a_live_one_no_answer() {
 
 #[test]
 fn two_names_for_one_server_each_get_their_own_replies() {
-    each([["localhost", "127.0.0.1"], ["127.0.0.1", "localhost"]], |hosts| {
+    let orders = [["localhost", "127.0.0.1"], ["127.0.0.1", "localhost"]];
+    each([(orders[0], 1), (orders[0], 2), (orders[1], 2)], |(hosts, version)| {
         let server = Server::manual(Udp);
         let port = server.address.port();
         let allow = format!("allow: ['udp://localhost:{port}', 'udp://127.0.0.1:{port}']");
         let proxy = Proxy::run(&Proxy::config("ws://:0", "path", &allow), &[]);
-        let mut page = Page::admitted(&proxy, "");
+        let mut page =
+            if version == 1 { Page::connect(&proxy, "") } else { Page::introduced(&proxy) };
+        assert!(matches!(page.hear(), Hello { .. }));
         // The third is as a page opens it before it has heard that the second has moved to lane 1.
         let sockets = [(1, hosts[0], 0, &[][..]), (2, hosts[1], 0, &[1]), (3, hosts[1], 1, &[2])];
         let far_ends = sockets.map(|(socket, host, lane, moved_to)| {
             page.open(socket, UDP, lane, host, port);
+            let moved_to = if version == 1 { &[] } else { moved_to };
             assert_eq!(page.0.receive(), [&[2, 0, socket as u8, 0], moved_to].concat(), "OPENED");
             page.send(socket, host);
             (socket, host, server.accept())

@@ -269,3 +269,18 @@ fn what_a_server_sends_before_its_socket_is_open_again_waits_for_it() {
     ["welcome back", "goal"].into_iter().for_each(|packet| back.expect(1, packet));
     assert_eq!(proxy.metric("dropped_packets_total"), 0);
 }
+
+#[test]
+fn the_rate_limit_script_charges_the_address_that_a_client_has_resumed_from() {
+    let server = Server::echo(Udp);
+    let with = "{packets_per_second_per_ip: 1, burst_seconds: 1}";
+    let more = format!("scripts: [{{file: 'builtin:rate_limit', with: {with}}}]");
+    let proxy = Proxy::run(&Proxy::config("ws://:0", &server.url, &more), &[]);
+    let mut earlier = Vec::new();
+    for host in 2..5 {
+        let mut client = dial(&proxy, KEY).from(Ipv4Addr::new(127, 0, 0, host)).connect();
+        client.echo("within the new address's rate");
+        earlier.push(client);
+    }
+    assert_eq!((sources(&server), proxy.metric("dropped_packets_total")), (1, 0));
+}

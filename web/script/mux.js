@@ -32,8 +32,8 @@ export class Mux {
   #byId = new Map();
   /** The sockets with an `OPEN`, data or a `CLOSE` to send. @type {Set<Socket>} */
   #waiting = new Set();
-  /** Each destination's lanes that are taken, as "LANE NAME". @type {Set<string>} */
-  #lanes = new Set();
+  /** Each destination's lanes that are taken, as "LANE NAME". @type {Map<string, Socket>} */
+  #lanes = new Map();
   #lastId = 0;
   #opens = { left: MAX_SOCKETS, at: 0 };
   #timer = new Timer(() => this.#flushAll());
@@ -69,7 +69,7 @@ export class Mux {
   add(socket) {
     let lane = 0;
     while (!socket.isTcp && this.#lanes.has(`${lane} ${socket.name}`)) lane++;
-    this.#lanes.add(`${lane} ${socket.name}`);
+    this.#lanes.set(`${lane} ${socket.name}`, socket);
     this.#sockets.add(socket);
     this.hasBeenUsed = true;
     queueMicrotask(() => this.flush(socket));
@@ -185,8 +185,15 @@ export class Mux {
 
   /** The socket has to ask for the same lane after a resume, to keep its source port. @param {Socket} socket @param {number} lane */
   #changeLane(socket, lane) {
-    this.#lanes.delete(`${socket.lane} ${socket.name}`);
-    this.#lanes.add(`${(socket.lane = lane)} ${socket.name}`);
+    this.#freeLane(socket);
+    socket.lane = lane;
+    this.#lanes.set(`${lane} ${socket.name}`, socket);
+  }
+
+  /** The proxy may have moved another socket into the lane that this one asked for. @param {Socket} socket */
+  #freeLane(socket) {
+    const key = `${socket.lane} ${socket.name}`;
+    if (this.#lanes.get(key) === socket) this.#lanes.delete(key);
   }
 
   /** @param {Socket} socket @param {boolean} isLossy */
@@ -229,7 +236,7 @@ export class Mux {
     this.queues.take(socket);
     this.#sockets.delete(socket);
     this.#waiting.delete(socket);
-    this.#lanes.delete(`${socket.lane} ${socket.name}`);
+    this.#freeLane(socket);
     queueMicrotask(() => socket.events.closed(why, ban));
   }
 

@@ -118,7 +118,7 @@ impl Mux {
         let keep_alive = async {
             loop {
                 tokio::time::sleep(KEEP_ALIVE_INTERVAL).await;
-                self.admission.outbox.push(MuxFrame::ping());
+                self.admission.outbox.push_notice(MuxFrame::ping());
             }
         };
         let sockets = tokio::select! {

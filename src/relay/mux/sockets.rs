@@ -206,7 +206,7 @@ impl MuxSockets {
             std::mem::replace(&mut socket.server, Server::At(address))
         {
             self.early_size -= size_of_all(&early);
-            self.admission.outbox.push(MuxFrame::opened_in_lane(id, new_lane));
+            self.admission.outbox.push_opened(id, new_lane);
             early.into_iter().for_each(|data| self.deliver(id, data));
         }
         Ok(())
@@ -291,7 +291,7 @@ impl MuxSockets {
                 let session = self.lane(lane)?;
                 let (session, new_lane) = self.lane_apart(session, address, (None, lane))?;
                 session.expect(address, id);
-                self.admission.outbox.push(MuxFrame::opened_in_lane(id, new_lane));
+                self.admission.outbox.push_opened(id, new_lane);
                 Ok(Socket { session, server: Server::At(address), name: None, lane })
             }
             Host::Name(name) => {

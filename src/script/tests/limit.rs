@@ -73,6 +73,20 @@ fn four_workers_admit_what_one_would_and_routes_are_apart() {
 }
 
 #[test]
+fn has_says_what_take_would_and_takes_nothing() {
+    let script = "local limiter = limit.new { name = 'a', rate = 1, burst = 3 }
+        function on_packet(packet)
+          local has = limiter:has('key', packet.len)
+          assert(has == limiter:has('key', packet.len) and has == limiter:take('key', packet.len))
+          if not has then packet:drop('empty') end
+        end";
+    let mut rig = Rig::new(&[script]);
+    let verdicts = ["four", "ab", "ab", "a", "a"].map(|data| rig.send(data));
+    let empty = || Verdict::Drop(word("empty"));
+    assert_eq!(verdicts, [empty(), Verdict::Pass, empty(), Verdict::Pass, empty()]);
+}
+
+#[test]
 fn wrong_limiters_are_refused() {
     for (source, message) in [
         ("limit.new 'a'", "a limiter's settings must be a table, not string"),

@@ -44,3 +44,14 @@ fn a_key_that_expires_in_the_old_process_is_left_to_the_new_one() {
         [bytes(b"new"), bytes(b"sweeps the first")]
     );
 }
+
+#[test]
+fn a_key_that_is_overwritten_and_expires_between_two_exports_is_removed() {
+    let (old, new) = (Store::default(), Store::default());
+    old.set(b"key", bytes(b"for ever"), None, at(0)).unwrap();
+    copy_all(&old, &new);
+    old.set(b"key", bytes(b"briefly"), Some(secs(1)), at(0)).unwrap();
+    old.set(b"other", bytes(b"sweeps the first"), None, at(2)).unwrap();
+    new.import(&old.export_changes(), true, at(2)).unwrap();
+    assert_eq!(new.get(b"key", at(2)), None);
+}

@@ -155,8 +155,7 @@ impl MuxFrame {
         frame(OPENED, socket, &[is_stream.into()])
     }
 
-    /// For a socket in a lane. `new_lane` is set if that is not the one that the page asked for.
-    pub fn opened_in_lane(socket: SocketId, new_lane: Option<u8>) -> Packet {
+    pub(super) fn opened_in_lane(socket: SocketId, new_lane: Option<u8>) -> Packet {
         frame(OPENED, socket, &[&[0], new_lane.as_slice()].concat())
     }
 

@@ -5,7 +5,7 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{MuxFrame, MuxVersion, fragments};
+use super::{MuxFrame, MuxVersion, SocketId, fragments};
 use crate::model::{Packet, PathStats};
 use crate::transport::tcp::KERNEL_BACKLOG;
 use crate::transport::{Link, LinkError, Queue};
@@ -15,7 +15,7 @@ pub struct MuxOutbox(Arc<Mutex<OutboxState>>);
 
 #[derive(Default)]
 pub(super) struct OutboxState {
-    /// Whether the client's version has `ERROR` and `BAN`.
+    /// Whether the client's version has `ERROR`, `BAN`, a `PING` that is no answer, and a lane in `OPENED`.
     takes_notices: bool,
     queue: Queue,
     path_queue: Queue,
@@ -50,12 +50,18 @@ impl MuxOutbox {
         self.lock().push(frame);
     }
 
-    /// Queues an `ERROR` or a `BAN`, if the client's version has them.
+    /// Queues an `ERROR`, a `BAN` or a `PING` that is no answer, if the client's version has them.
     pub fn push_notice(&self, frame: Packet) {
         let frames = &mut *self.lock();
         if frames.takes_notices {
             frames.push(frame);
         }
+    }
+
+    /// Queues the `OPENED` of a socket in a lane. `new_lane` is set if the page asked for another.
+    pub fn push_opened(&self, socket: SocketId, new_lane: Option<u8>) {
+        let frames = &mut *self.lock();
+        frames.push(MuxFrame::opened_in_lane(socket, new_lane.filter(|_| frames.takes_notices)));
     }
 
     /// Queues datagrams for as long as there is room. It is for the mux itself, which sends next
