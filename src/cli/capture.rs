@@ -32,7 +32,7 @@ pub struct Args {
     #[arg(long, requires = "write", conflicts_with_all = ["file", "json"])]
     live: bool,
     /// The route to capture live
-    #[arg(long, value_name = "NAME", requires = "live", conflicts_with = "what")]
+    #[arg(long, value_name = "NAME", requires = "live", conflicts_with_all = ["what", "json"])]
     route: Option<String>,
     /// Save the packets, or the capture file, as pcapng. - is stdout
     #[arg(long, value_name = "FILE", requires = "source")]

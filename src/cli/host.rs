@@ -49,12 +49,12 @@ pub async fn run(
     let address = *addresses.first().ok_or_else(|| format!("{} has no address", server.host))?;
     let unprinted = Cell::new(Some(join_command(&game, server.port, invite.as_ref(), &via)));
     let offer = HostedGame { game, address, token, invite };
-    via.run(async |station| {
+    via.run(async |endpoint| {
         let registered = || {
             let command = unprinted.take().map(|it| format!("\nplayers join with: {it}"));
-            say(format!("hosting {name} through {station}{}", command.unwrap_or_default()));
+            say(format!("hosting {name} through {endpoint}{}", command.unwrap_or_default()));
         };
-        rendezvous::host(station, offer, registered).await
+        rendezvous::host(endpoint, offer, registered).await
     })
     .await
 }

@@ -40,7 +40,7 @@ pub async fn run(Args { id, settings, reset, remote }: Args) -> CommandResult {
 
 fn settings(text: &str) -> Result<Value, String> {
     match serde_yaml::from_str(text).map_err(|error| format!("{error}; {EXAMPLE}"))? {
-        Value::String(word) if word == "off" => Ok(json!({})),
+        Value::String(word) if word.eq_ignore_ascii_case("off") => Ok(json!({})),
         // YAML reads `{delay:50ms}` as a key with no value, and the API would take that as absent.
         settings if has_null(&settings) => Err(format!("a key has no value; {EXAMPLE}")),
         settings @ Value::Object(_) => Ok(settings),

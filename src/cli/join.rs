@@ -23,7 +23,7 @@ pub struct Args {
     #[arg(long, value_name = "CODE", env = "TOLLBRIDGE_INVITE", hide_env_values = true)]
     invite: Option<String>,
     /// Print the list as JSON
-    #[arg(long, conflicts_with = "name")]
+    #[arg(long, conflicts_with_all = ["name", "listen"])]
     json: bool,
     #[command(flatten)]
     via: RendezvousArgs,

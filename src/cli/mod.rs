@@ -184,3 +184,7 @@ fn execute(command: Command) -> CommandResult {
 fn say(line: impl std::fmt::Display) {
     let _ = writeln!(io::stdout(), "{line}");
 }
+
+fn warn_on_stderr(line: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "{line}");
+}

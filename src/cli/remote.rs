@@ -10,9 +10,9 @@ use jiff::tz::TimeZone;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use serde_json::Value;
 
-use super::say;
+use super::{say, warn_on_stderr};
 use crate::admin::client::AdminClient;
-use crate::config::{self, Config, DEFAULT_ADMIN};
+use crate::config::{self, DEFAULT_ADMIN};
 use crate::inspect::write_json;
 use crate::model::{Secret, Setting, is_safe_character};
 
@@ -42,18 +42,23 @@ impl AdminAddress {
     /// Without `--admin`, finds the port as a proxy started in this environment would.
     pub fn client(&self, token: Option<Secret>) -> Result<AdminClient, Box<dyn Error>> {
         let path = env::var_os("TOLLBRIDGE_CONFIG").filter(|_| self.admin.is_none());
-        let config = path.and_then(|path| Config::load(path.as_ref()).ok());
+        let (written, written_token) = path.map_or_else(Default::default, |path| {
+            config::load_admin(path.as_ref()).unwrap_or_else(|_| {
+                let path = path.display();
+                warn_on_stderr(format_args!("cannot read `admin` in {path}, so TOLLBRIDGE_ADMIN or the default port is tried"));
+                Default::default()
+            })
+        });
         let variable = env::var("TOLLBRIDGE_ADMIN").ok().filter(|text| !text.is_empty());
-        let admin = match (self.admin.or(config.as_ref().map(|it| it.admin)), variable) {
-            (Some(admin), _) => admin,
-            (None, Some(text)) => {
+        let admin = match (self.admin.unwrap_or(written), variable) {
+            (Setting::Default, Some(text)) => {
                 config::admin_address(&text).map_err(|why| format!("TOLLBRIDGE_ADMIN: {why}"))?
             }
-            (None, None) => Setting::Default,
+            (admin, _) => admin,
         };
         let address =
             admin.or(DEFAULT_ADMIN).ok_or("the admin port is off, so there is nobody to ask")?;
-        Ok(AdminClient::new(address, token.or(config.and_then(|config| config.admin_token))))
+        Ok(AdminClient::new(address, token.or(written_token)))
     }
 
     /// As [`client`](Self::client), with a token as the user gave it.

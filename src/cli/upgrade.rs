@@ -8,7 +8,7 @@ use super::CommandResult;
 use super::remote::{RemoteArgs, items, joined, text};
 use crate::config::parse_duration;
 
-/// For the steps beside those that `--timeout` bounds.
+/// Extra time to wait for the steps of an upgrade that `--timeout` does not limit.
 const MARGIN: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]

@@ -31,13 +31,13 @@ impl RendezvousArgs {
     ) -> CommandResult {
         let mut signals = StopSignals::new()?;
         super::descriptors::raise_limit();
-        let station = PeerEndpoint::open(self.via.clone(), self.trust()?)?;
-        let mut work = Box::pin(work(&station));
+        let endpoint = PeerEndpoint::open(self.via.clone(), self.trust()?)?;
+        let mut work = Box::pin(work(&endpoint));
         let outcome = tokio::select! {
             outcome = &mut work => outcome,
             () = signals.next() => Ok(()),
         };
-        station.close().await;
+        endpoint.close().await;
         Ok(outcome?)
     }
 

@@ -99,8 +99,8 @@ pub fn is_missing(error: &io::Error) -> bool {
     matches!(error.kind(), NotFound | NotADirectory | FileTooLarge)
 }
 
-/// The valid certificate in `folder` that has the most of `domains`. It serves on after a change to
-/// the names or the CA, until the new one has come.
+/// The valid certificate in `folder` that has the most of `domains`. After a change to the names or
+/// the CA, the proxy presents it until the new one is issued.
 fn closest_stored(folder: &Path, domains: &[String]) -> Option<Arc<CertifiedKey>> {
     let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
     let files = entries(folder.into()).flat_map(|ca| entries(ca.path()));

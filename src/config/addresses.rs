@@ -178,7 +178,7 @@ fn reply_from(field: Field<'_>, endpoints: &Endpoints<'_>) -> Option<ReplyFrom> 
     let help = "write `server` for any port of the server's address, or an address or a range";
     let entries = field.list(|item| {
         item.parse(|text| match text {
-            "server" => Ok(None),
+            _ if text.eq_ignore_ascii_case("server") => Ok(None),
             _ if !text.contains(['.', ':']) => invalid("unknown sender", help),
             _ => ranges::range(text).map(Some),
         })

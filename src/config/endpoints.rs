@@ -151,6 +151,14 @@ impl Endpoints<'_> {
         let Some((upstream_field, upstream)) = &self.upstream else {
             return field?.list(|it| it.parse(ranges::short_entry));
         };
+        if let (Some(field), Upstream::Token(_) | Upstream::Ticket) = (field, upstream)
+            && field.items().is_empty()
+        {
+            let help =
+                "list the servers, or remove `allow` to admit any that a token or a ticket names";
+            field.refuse_key("`allow` is empty", help);
+            return None;
+        }
         let Some(field) = field.filter(|field| !field.items().is_empty()) else {
             let who = match upstream {
                 Upstream::Script => "scripts",

@@ -182,6 +182,28 @@ impl<'a> Field<'a> {
         parsed.map_err(|error| self.report(error)).ok()
     }
 
+    /// As [`parse`](Self::parse), for free text in which every character counts. YAML reads `0x1f` as
+    /// 31 and rounds a long run of digits, so such a value needs quotes.
+    pub fn parse_verbatim<T>(
+        self,
+        parser: impl FnOnce(&str) -> Result<T, ValueError>,
+    ) -> Option<T> {
+        self.parse(|read| match (self.value(), self.reader.source) {
+            (Value::Text(_), _) | (_, ConfigSource::Flags(_)) => parser(read),
+            (_, ConfigSource::File { text, .. }) => {
+                let rest = yaml::locate(text, self.node.at).and_then(|at| text.get(at..));
+                let written = rest.and_then(|it| it.split([' ', '\t', '\n', ',', ']', '}']).next());
+                if written != Some(read) {
+                    return invalid(
+                        "YAML does not read this as text, and changes it",
+                        "put quotes around it",
+                    );
+                }
+                parser(read)
+            }
+        })
+    }
+
     /// Returns the items of a list. A single value counts as one item, and a blank as none.
     pub fn items(self) -> Vec<Self> {
         match self.value() {

@@ -101,8 +101,9 @@ fn probe(field: Field<'_>, transport: Transport) -> Option<Probe> {
         return Some(named.map_or(Probe::Connect, Probe::Query));
     }
     field.table("probe: {send: ping, expect: pong}", |table| {
-        let [send, expect] =
-            ["send", "expect"].map(|key| table.parse(key, bytes).unwrap_or_default());
+        let [send, expect] = ["send", "expect"]
+            .map(|key| table.get(key).map_or(Some(Bytes::new()), |it| it.parse_verbatim(bytes)));
+        let (send, expect) = send.zip(expect)?;
         if send.is_empty() && transport == Transport::Udp {
             field.refuse_key("a UDP server answers only what it is sent", "add `send`");
         }

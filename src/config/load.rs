@@ -55,6 +55,28 @@ impl Config {
     }
 }
 
+/// Reads only `admin.listen` and `admin.token`, so that a mistake elsewhere in the file, or a variable
+/// that only the proxy has, does not hide the running proxy from a command. A token that cannot be
+/// read is left out.
+pub fn load_admin(path: &Path) -> Result<(Setting<SocketAddr>, Option<Secret>), ConfigError> {
+    fn entry<'a>(map: Field<'a>, key: &str) -> Option<Field<'a>> {
+        map.entries("admin: {}")?.into_iter().find_map(|(name, it)| (name == key).then_some(it))
+    }
+    let files = Arc::default();
+    let text = file::read_config(&files, path)?;
+    let listen = read_yaml(&text, path, secrets::mask, &process_env, &files, |root| {
+        let listen = entry(root, "admin").and_then(|admin| match admin.value() {
+            Value::Map(_) | Value::Null { .. } => entry(admin, "listen"),
+            _ => Some(admin),
+        });
+        listen.map_or(Some(Setting::Default), |it| it.parse(admin_setting))
+    })?;
+    let token = read_yaml(&text, path, secrets::mask, &process_env, &files, |root| {
+        Some(entry(root, "admin").and_then(|it| entry(it, "token")?.parse_verbatim(token)?))
+    });
+    Ok((listen, token.unwrap_or_default()))
+}
+
 /// Reads `off`, `127.0.0.1:9560`, `:9560` or `localhost:9560`, with or without `http://`.
 pub fn admin_address(text: &str) -> Result<Setting<SocketAddr>, String> {
     admin_setting(text).map_err(|error| error.to_string())
@@ -177,7 +199,7 @@ fn admin(field: Field<'_>) -> Option<(Setting<SocketAddr>, Option<Secret>)> {
     if matches!(field.value(), Value::Map(_) | Value::Null { .. }) {
         return field.table(&example, |table| {
             let listen = table.parse("listen", admin_setting).unwrap_or_default();
-            Some((listen, table.parse("token", token).flatten()))
+            Some((listen, table.get("token").and_then(|it| it.parse_verbatim(token)?)))
         });
     }
     field.parse(|text| match admin_setting(text) {

@@ -67,7 +67,7 @@ pub use keys::Tickets;
 pub use lan::Lan;
 pub(crate) use lan::{MAX_MEMBERS, MAX_SERVERS as MAX_LAN_SERVERS};
 pub(crate) use load::DEFAULT_ADMIN;
-pub use load::admin_address;
+pub use load::{admin_address, load_admin};
 pub use problems::ConfigError;
 pub use ranges::range;
 pub(crate) use rendezvous::{Rendezvous, RendezvousKey, RendezvousLimits, host_token};

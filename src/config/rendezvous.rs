@@ -45,7 +45,7 @@ pub fn read(field: Field<'_>) -> Option<Rendezvous> {
     field.table(EXAMPLE, |table| {
         let address = |text: &str| url::local_address(text, "udp", "write one like `0.0.0.0:3478`");
         let listen = table.require("listen", LISTEN).and_then(|it| it.parse(address));
-        let token = table.require("token", TOKEN).and_then(|it| it.parse(token));
+        let token = table.require("token", TOKEN).and_then(|it| it.parse_verbatim(token));
         let key = key(table, field.reader);
         let allow_join = table.parse("allow_join", units::boolean).unwrap_or(true);
         let limits = table.get("limits").and_then(|field| field.table("{hosts: 100}", limits));

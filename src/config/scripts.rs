@@ -59,14 +59,14 @@ fn param(field: Field<'_>) -> Option<Param> {
 }
 
 impl Param {
-    /// Infers the type of a variable or an argument, which is always text. It becomes a number or a
-    /// boolean only if that loses nothing, so `007` and a long run of digits stay text.
+    /// Infers the type of a variable or an argument, which is always text. A boolean, a whole
+    /// number or a short decimal becomes one. `007` and a long run of digits stay text.
     pub fn typed(text: &str) -> Self {
         let is_short_decimal = text.contains('.') && text.len() <= f64::DIGITS as usize;
         match (text.parse(), text.parse::<i64>(), text.parse::<f64>()) {
             (Ok(value), ..) => Self::Boolean(value),
             (_, Ok(value), _) if value.to_string() == text => Self::Integer(value),
-            (.., Ok(value)) if is_short_decimal => Self::Number(value),
+            (.., Ok(value)) if is_short_decimal && value.is_finite() => Self::Number(value),
             _ => Self::Text(text.into()),
         }
     }

@@ -78,7 +78,7 @@ fn secret_values(text: &str, lines: &Lines) -> Vec<Range<usize>> {
     values
 }
 
-/// Finds the user names, passwords and queries in URLs.
+/// Finds the user names, passwords and queries in URLs, and the paths of HTTP ones.
 fn url_secrets(text: &str, lines: &Lines) -> Vec<Range<usize>> {
     let mut secrets: Vec<Range<usize>> = Vec::new();
     let (mut url_end, mut searched) = (0, 0);
@@ -99,6 +99,14 @@ fn url_secrets(text: &str, lines: &Lines) -> Vec<Range<usize>> {
             let end = user_end.or(url.starts_with(':').then_some(line.len()));
             secrets.extend(end.map(|end| start..start + end));
             url_end = url_end.max(start + end.unwrap_or(0));
+        }
+        // A webhook's key is in its path.
+        let is_http = scheme.is_some_and(|it| it.to_ascii_lowercase().starts_with("http"));
+        let has_path =
+            |&slash: &usize| is_http && url[slash + 1..].starts_with(char::is_alphanumeric);
+        if let Some(slash) = url.find('/').filter(has_path) {
+            let path = url[slash + 1..].trim_end_matches(['"', '\'', ',', ']', '}']);
+            secrets.push(start + slash + 1..start + slash + 1 + path.len());
         }
         let Some(query) = url.find('?') else { continue };
         let opening = text[..at].trim_end_matches(|it: char| it.is_ascii_alphabetic());

@@ -86,7 +86,7 @@ pub fn read_server_file(path: &Path) -> Result<String, String> {
     bytes.map(|it| file::decode_text(&it)).map_err(|error| error.of(path.display()).to_string())
 }
 
-/// Any line that is wrong makes the whole file wrong, because it may be the end of a part of it.
+/// One invalid line fails the whole file, because it may mean that the file is only partly written.
 pub fn parse_server_file(text: &str, path: &Path, scheme: Scheme) -> Result<Vec<Server>, String> {
     parse_lines(text, path, Some(scheme)).map_err(|error| error.to_string())
 }

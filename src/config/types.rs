@@ -61,7 +61,7 @@ pub struct Route {
     pub rtc_addresses: Vec<(Host, Option<u16>)>,
     /// Empty if it is not written, which a fixed upstream, `token` and `ticket` permit.
     pub allow: Vec<AllowEntry>,
-    /// If set, every client needs a ticket, and every listener is a WebSocket one.
+    /// If set, every client needs a ticket, and every listener is `ws`, `wt` or `rtc`.
     pub tickets: Option<Tickets>,
     /// The default is raw, or `u16be` when the other side is UDP.
     pub framing: Option<Framing>,
@@ -71,7 +71,7 @@ pub struct Route {
     pub clients: Clients,
     pub addresses: Addresses,
     pub decoders: Option<Decoders>,
-    /// The default is `drop` for decoders that the operator wrote, and `pass` for built-in ones.
+    /// The default is `drop`, but `pass` for a built-in decoder if no script filters messages.
     pub malformed: Option<Fallback>,
     pub scripts: Vec<Script>,
     pub on_script_error: Fallback,

@@ -44,7 +44,11 @@ impl<'a, 'b> UpstreamReader<'a, 'b> {
     ) -> Option<Upstream> {
         let scheme = fallback.map(|(_, servers)| (servers[0].transport, servers[0].secure));
         let upstream = match field.value() {
-            Value::Map(_) => Upstream::Fixed(servers::read_file_key(field, scheme)?),
+            Value::Map(_) => {
+                let list = servers::read_file_key(field, scheme)?;
+                list.servers.iter().for_each(|it| self.checks.add_server(self.route, field, it));
+                Upstream::Fixed(list)
+            }
             _ => self.list(field)?,
         };
         match (&upstream, fallback) {

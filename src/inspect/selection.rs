@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use super::PacketReport;
 use crate::capture::CapturedPacket;
-use crate::model::{SHORT_TEXT, Tags, safe_text};
+use crate::model::{SHORT_TEXT, SessionInfo, Tags, safe_text};
 use crate::pipeline::SequenceOrder;
 use crate::script::{Expression, ExpressionInput};
 
@@ -80,8 +80,12 @@ impl<'a> PacketSelector<'a> {
     pub fn expression_holds(&mut self, packet: &CapturedPacket, report: &PacketReport) -> bool {
         let Some(expression) = &self.expression else { return true };
         self.tried += 1;
+        // The scripts have tagged their own copy of the session.
+        let mut tags = report.tags.clone().unwrap_or_default();
+        report.name.as_deref().inspect(|name| _ = tags.set(Tags::NAME, name));
+        let session = SessionInfo { tags: tags.into(), ..(*report.client.info).clone() };
         let outcome = expression.holds(&ExpressionInput {
-            session: &report.client.info,
+            session: &session.into(),
             from: report.from,
             data: packet.data,
             server: report.endpoints.server,

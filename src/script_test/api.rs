@@ -17,7 +17,8 @@ use crate::model::{Direction, Packet, Reason};
 use crate::net::ListFile;
 use crate::offline::Relayed;
 use crate::script::arguments::{
-    list, name, optional, receiver, seconds, string, unknown_field, wrong_type, wrong_value,
+    list, name, optional, options, receiver, seconds, string, unknown_field, wrong_type,
+    wrong_value,
 };
 use crate::script::modules::store::stored_value;
 use crate::script::{json, key_text, message};
@@ -196,13 +197,16 @@ impl LuaRoute {
     fn probe(&self, answer: &Value) -> Result<()> {
         let report = match answer {
             Value::Boolean(false) => None,
-            Value::Table(said) => Some(ServerReport {
-                name: said.get("name")?,
-                map: said.get("map")?,
-                players: said.get("players")?,
-                max_players: said.get("max_players")?,
-                details: said.get::<Option<_>>("details")?.unwrap_or_default(),
-            }),
+            Value::Table(said) => {
+                options("probe", answer, ["name", "map", "players", "max_players", "details"])?;
+                Some(ServerReport {
+                    name: said.get("name")?,
+                    map: said.get("map")?,
+                    players: said.get("players")?,
+                    max_players: said.get("max_players")?,
+                    details: said.get::<Option<_>>("details")?.unwrap_or_default(),
+                })
+            }
             other => return Err(wrong_type("a probe's answer", "a table or false", other)),
         };
         self.context.simulation.borrow().probe(&self.name, report)

@@ -47,6 +47,7 @@ fn clients_are_selected_by_address_and_by_tag() {
         ("--ip 192.0.2.2/31 --ip 2001:db8::/64", "3 5 7"),
         ("--script a.lua --tag name=bOB", "2 4 6"),
         ("--script a.lua --tag team=red", "5 6"),
+        ("--script a.lua --filter session.tags.team=='red'", "5 6"),
         ("--script a.lua --tag team=red --tag name=Ann", "5"),
         ("--script a.lua --tag team=red --ip 192.0.2.1", "6"),
     ] {
@@ -111,6 +112,7 @@ fn a_filter_sees_what_a_script_does() {
         ("message.name == 'Login' or packet.len == 4", "2 3 5"),
         ("packet.error and reason == 'malformed'", "4"),
         ("packet.duplicate", "5"),
+        ("packet.from == 'server' and packet.seq_modulus == 65536", "2"),
         ("session.id == 1 and session.ip == '192.0.2.1' and session.link.client.loss > 0", "3 4 5"),
     ] {
         let exit = filtered(expression);
@@ -168,4 +170,20 @@ fn secrets_are_masked_in_fields_errors_and_raw_bytes_but_not_for_scripts() {
     };
     assert_eq!(masked(&[]), [true, false]);
     assert_eq!(masked(&["--config", "a.yaml"]), [false, true]);
+}
+
+#[test]
+fn a_flag_that_would_have_no_effect_is_refused() {
+    for flags in [
+        "--summary --write-schema s.yaml",
+        "--config c.yaml --list a=b",
+        "--survey --route a",
+        "--survey --with a=b",
+        "--write same --link-trace ./same",
+    ] {
+        let exit = inspect(&capture([up(b"hello")]), &[], &Vec::from_iter(flags.split(' ')));
+        let says_why =
+            exit.stderr.contains("cannot be used with") || exit.stderr.contains("same file");
+        assert!(exit.code != 0 && says_why, "{flags}: {exit:?}");
+    }
 }

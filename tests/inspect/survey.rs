@@ -351,3 +351,11 @@ fn mistakes_are_explained_and_no_file_is_replaced() {
     }
     assert_eq!(std::fs::read_to_string(folder.path().join("mine.yaml")).unwrap(), "# my work");
 }
+
+#[test]
+fn sessions_are_counted_in_whatever_order_a_selection_first_shows_them() {
+    let from = |port: u16, data: &[u8]| datagram(&format!("192.0.2.1:{port}"), SERVER, data);
+    let file = capture([from(1001, b"a"), from(1002, b"a"), from(1002, b"bb"), from(1001, b"bb")]);
+    let exit = inspect(&file, &[], &["--survey", "--json", "--filter", "packet.len == 2"]);
+    assert_eq!(packets(&exit)[0]["sessions"], 2);
+}

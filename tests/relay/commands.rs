@@ -191,11 +191,15 @@ fn healthcheck_follows_readiness() {
     let ready = run(&[], &["healthcheck", "--admin", &admin]);
     assert_eq!((ready.code, &*ready.stdout), (0, "ready\n"));
 
-    let folder = Folder::with(&[(
-        "a.yaml",
-        &(Proxy::config("ws://:0", &server.url, "") + &format!("admin: {{listen: {admin}}}")),
-    )]);
-    for (variable, value) in [("TOLLBRIDGE_ADMIN", &*admin), ("TOLLBRIDGE_CONFIG", "a.yaml")] {
+    let folder = Folder::with(&[
+        (
+            "a.yaml",
+            &(Proxy::config("ws://:0", &server.url, "") + &format!("admin: {{listen: {admin}}}")),
+        ),
+        ("typo.yaml", &format!("rotues: {{}}\nadmin:\n  listen: {admin}\n  token: ${{UNSET}}")),
+    ]);
+    let configs = ["a.yaml", "typo.yaml"].map(|file| ("TOLLBRIDGE_CONFIG", file));
+    for (variable, value) in configs.into_iter().chain([("TOLLBRIDGE_ADMIN", &*admin)]) {
         assert_eq!(
             finish(tollbridge(&folder, &["healthcheck"]).env(variable, value)).code,
             0,

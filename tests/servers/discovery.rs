@@ -74,6 +74,15 @@ fn a_file_is_not_read_while_its_writer_has_it_open() {
 }
 
 #[test]
+fn a_file_that_names_the_routes_own_port_is_refused() {
+    let config = Proxy::config("udp://127.0.0.1:7000", "{file: servers.txt}", "");
+    let folder =
+        Folder::with(&[("config.yaml", &config), ("servers.txt", "udp://127.0.0.1:7000\n")]);
+    let exit = finish(&mut tollbridge(&folder, &["check", "config.yaml"]));
+    assert!(exit.code == 1 && exit.stderr.contains("loops back"), "{exit:?}");
+}
+
+#[test]
 fn a_route_can_start_with_an_empty_file_and_a_fallback() {
     let lobby = Server::echo(Udp);
     from_file("", &format!("fallback: {}", lobby.url)).client().echo("hello");

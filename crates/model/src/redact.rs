@@ -159,22 +159,50 @@ impl Redact {
     /// or at the end of the text.
     fn secrets_in(&self, text: &[u8]) -> Vec<Range<usize>> {
         let (mut found, mut next) = (Vec::new(), 0);
-        while let Some(sign) = text[next..].find_byteset(b"=\\").map(|at| next + at) {
+        while let Some(sign) = text[next..].find_byteset(b"=\\:").map(|at| next + at) {
             next = sign + 1;
+            let is_json = text[sign] == b':';
+            let before =
+                if is_json { text[..sign].strip_suffix(b"\"") } else { Some(&text[..sign]) };
             let ends_here = |name: &String| {
-                let Some(start) = sign.checked_sub(name.len()) else { return false };
-                text[start..sign].eq_ignore_ascii_case(name.as_bytes())
-                    && !text[..start].last().is_some_and(u8::is_ascii_alphanumeric)
+                let split =
+                    before.and_then(|it| it.split_at_checked(it.len().checked_sub(name.len())?));
+                split.is_some_and(|(rest, end)| {
+                    end.eq_ignore_ascii_case(name.as_bytes())
+                        && !rest.last().is_some_and(u8::is_ascii_alphanumeric)
+                })
             };
             if self.0.iter().any(ends_here) {
-                let ends: &[u8] = if text[sign] == b'=' { b"?&\r\n\0" } else { b"\\\r\n\0" };
-                let end = text[next..].find_byteset(ends).map_or(text.len(), |at| next + at);
-                found.extend((end > next).then_some(next..end));
-                next = end;
+                let value = match text[sign] {
+                    b'=' => up_to(text, next, b"?&\r\n\0"),
+                    b'\\' => up_to(text, next, b"\\\r\n\0"),
+                    _ => json_value(text, next),
+                };
+                next = value.end;
+                found.extend((!value.is_empty()).then_some(value));
             }
         }
         found
     }
+}
+
+fn up_to(text: &[u8], start: usize, ends: &[u8]) -> Range<usize> {
+    start..text[start..].find_byteset(ends).map_or(text.len(), |at| start + at)
+}
+
+/// The contents of the string that comes next, or else all up to the end of a number or a word.
+fn json_value(text: &[u8], from: usize) -> Range<usize> {
+    let start = text.len() - text[from..].trim_ascii_start().len();
+    if text.get(start) != Some(&b'"') {
+        return up_to(text, start, b",}]\r\n\0");
+    }
+    let mut is_escaped = false;
+    let length = text[start + 1..].iter().position(|&byte| {
+        let is_end = byte == b'"' && !is_escaped;
+        is_escaped = byte == b'\\' && !is_escaped;
+        is_end
+    });
+    start + 1..length.map_or(text.len(), |it| start + 1 + it)
 }
 
 #[cfg(test)]
@@ -188,6 +216,11 @@ mod tests {
             ("Deck?Name=Bob?Password=a b?team=1", "Deck?Name=Bob?Password=***?team=1"),
             ("/play?ticket=é.é&resume=k", "/play?ticket=***&resume=***"),
             (r"\name\Bob\password\a=b\rate\1", r"\name\Bob\password\***\rate\1"),
+            (
+                r#"{"password": "a\"b","token":12,"name":"token"}"#,
+                r#"{"password": "***","token":***,"name":"token"}"#,
+            ),
+            ("password: hint", "password: hint"),
             ("g_password=x", "g_password=***"),
             ("subtoken=1&token=&name=token", "subtoken=1&token=&name=token"),
         ] {

@@ -5,15 +5,14 @@ mod route;
 mod survey;
 
 use std::cell::OnceCell;
-use std::fmt::Display;
-use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::io::{self, ErrorKind, IsTerminal};
 use std::path::PathBuf;
 
 use ipnet::IpNet;
 
-use super::CommandResult;
 use super::remote::session_id;
 use super::when::{TimeSpec, is_between};
+use super::{CommandResult, warn_on_stderr};
 use crate::capture::{CapturedPacket, Packets, Source};
 use crate::inspect::{
     ClientSelector, Extractor, FlowOptions, FlowTable, Output, OutputFormat, PacketSelector,
@@ -21,6 +20,21 @@ use crate::inspect::{
 };
 use crate::model::{Framing, Transport};
 use crate::script::Expression;
+
+/// clap waives a `requires` if the required flag conflicts with one that is given. So a flag has to
+/// repeat the conflicts of the one that it requires.
+const NOT_IN_A_SURVEY: [&str; 10] = [
+    "decoder",
+    "scripts",
+    "with",
+    "lists",
+    "config",
+    "route",
+    "tags",
+    "summary",
+    "write",
+    "link_trace",
+];
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -42,23 +56,38 @@ pub struct Args {
     framing: Option<Framing>,
 
     /// The protocol: a built-in decoder's name, a schema or a .lua file. Or YAML, such as '[a2s, quake3]'
-    #[arg(long, value_name = "DECODER", default_value = "auto", help_heading = "Judging")]
+    #[arg(
+        long,
+        value_name = "DECODER",
+        default_value = "auto",
+        help_heading = "Decoding and filtering"
+    )]
     decoder: String,
     /// A Lua script to try on every packet. May be repeated
-    #[arg(long = "script", value_name = "FILE", help_heading = "Judging")]
+    #[arg(long = "script", value_name = "FILE", help_heading = "Decoding and filtering")]
     scripts: Vec<String>,
     /// A value that every script reads as params.KEY. May be repeated
-    #[arg(long, value_name = "KEY=VALUE", requires = "scripts", help_heading = "Judging")]
+    #[arg(
+        long,
+        value_name = "KEY=VALUE",
+        requires = "scripts",
+        help_heading = "Decoding and filtering"
+    )]
     with: Vec<String>,
     /// A file of names, addresses and ranges, which scripts read as lists.NAME. May be repeated
-    #[arg(long = "list", value_name = "NAME=FILE", requires = "scripts", help_heading = "Judging")]
+    #[arg(
+        long = "list",
+        value_name = "NAME=FILE",
+        requires = "scripts",
+        help_heading = "Decoding and filtering"
+    )]
     lists: Vec<String>,
     /// Take the decoder, scripts and limits from a route of this config file
-    #[arg(long, value_name = "FILE", help_heading = "Judging")]
-    #[arg(conflicts_with_all = ["decoder", "scripts", "with"])]
+    #[arg(long, value_name = "FILE", help_heading = "Decoding and filtering")]
+    #[arg(conflicts_with_all = ["decoder", "scripts", "with", "lists"])]
     config: Option<PathBuf>,
     /// Which of its routes, if it has several. What a proxy recorded on others is left out
-    #[arg(long, value_name = "NAME", requires = "config", help_heading = "Judging")]
+    #[arg(long, value_name = "NAME", requires = "config", help_heading = "Decoding and filtering")]
     #[arg(conflicts_with_all = ["decoder", "scripts"])]
     route: Option<String>,
 
@@ -98,10 +127,11 @@ pub struct Args {
     link_trace: Option<PathBuf>,
     /// Print what the packets show of an unknown protocol: sequence numbers, lengths, kinds and more
     #[arg(long, help_heading = "Results")]
-    #[arg(conflicts_with_all = ["decoder", "scripts", "config", "tags", "summary", "write", "link_trace"])]
+    #[arg(conflicts_with_all = NOT_IN_A_SURVEY)]
     survey: bool,
     /// Save the survey as a schema to start from. The file must not exist
     #[arg(long, value_name = "FILE", requires = "survey", help_heading = "Results")]
+    #[arg(conflicts_with_all = NOT_IN_A_SURVEY)]
     write_schema: Option<PathBuf>,
 }
 
@@ -231,6 +261,11 @@ impl Args {
     }
 
     fn source<'a>(&self, before_read: impl Fn() -> bool + 'a) -> Result<Source<'a>, String> {
+        let [write, trace] =
+            [&self.write, &self.link_trace].map(|it| std::path::absolute(it.as_ref()?).ok());
+        if write.is_some() && write == trace {
+            return Err("--write and --link-trace name the same file".into());
+        }
         let opened = match (&self.capture, &self.interface) {
             (Some(capture), _) => {
                 let mut outputs = self.write.iter().chain(&self.link_trace);
@@ -265,8 +300,4 @@ fn range(text: &str) -> Result<IpNet, &'static str> {
 fn tag(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("write KEY=VALUE, such as name=Bob")?;
     Ok((key.into(), value.into()))
-}
-
-fn warn_on_stderr(line: impl Display) {
-    let _ = writeln!(io::stderr(), "{line}");
 }

@@ -24,7 +24,7 @@ const OPTIONAL_KEYS: [&str; 13] = [
 /// The most types, and the most fields in one list.
 const MAX_ENTRIES: usize = 1024;
 /// The fields that every decoded packet has. A header's fields are placed beside them.
-const OUTLINE: [&str; 6] = ["protocol", "kind", "acks", "messages", "error", BODY];
+const RESERVED_HEADER_NAMES: [&str; 6] = ["protocol", "kind", "acks", "messages", "error", BODY];
 
 /// A name, and what is written after it.
 type Entry<'a> = (&'a str, Field<'a>);
@@ -74,15 +74,15 @@ pub fn type_name(field: Field<'_>) -> Option<String> {
 
 pub fn add<'a>(scope: &mut Scope<'a>, list: &mut List<'a>, (name, at): Entry<'a>) {
     let is_header = list.place == FieldScope::Header;
-    let checked = values::key(name, at, if is_header { &OUTLINE } else { &[] });
+    let checked = values::key(name, at, if is_header { &RESERVED_HEADER_NAMES } else { &[] });
     let Some((field, shape)) = read(scope, list, checked.unwrap_or_default(), at) else {
         return list.wrong.push(name);
     };
-    let is_twin =
+    let has_same_name =
         |other: &schema::Field| other.name == name && (other.is_shown() || field.is_shown());
     let is_number =
         field.count.is_none() && matches!(field.kind, Kind::Integer(it, _) if !it.is_signed());
-    if list.fields.iter().any(is_twin) {
+    if list.fields.iter().any(has_same_name) {
         at.refuse_key("an earlier field has this name", "give each its own");
     } else if list.shape.is_open {
         at.refuse_key(

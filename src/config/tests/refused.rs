@@ -162,7 +162,7 @@ fn allow_entries() {
 fn origins_clients_and_limits() {
     let cases = [
         "origins: example.org => write `https://example.org`",
-        "origins: https://example.org/play => write `https://example.org`",
+        "origins: https://example.org/play => end it after the host or port",
         "origins: wss://example.org => the page's address",
         "origins: [] => at least one entry",
         "origins: null => at least one entry",
@@ -248,4 +248,25 @@ fn a_rate_that_no_packet_would_meet_is_refused() {
         assert_problem(parse(&with_route(&keys("10"))), "5:14", "no effect without a UDP server");
         route(&keys("off"));
     }
+}
+
+#[test]
+fn text_that_yaml_would_rewrite_needs_quotes() {
+    for token in ["12345678901234567890", "0x1f3a", "1.10", "True"] {
+        let config = |token| parse(&format!("admin: {{token: {token}}}\n{MINIMAL}"));
+        assert_problem(config(token.to_owned()), "1:16", "put quotes around it");
+        assert_eq!(config(format!("'{token}'")).unwrap().admin_token, Some(Secret(token.into())));
+    }
+    assert!(parse(&format!("admin: {{token: 1234567}}\n{MINIMAL}")).is_ok());
+    let probe = "listen: udp://:1 | upstream: udp://game:7 | health: {probe: {send: _}}";
+    assert_cases(probe, "5:", &["0xff => put quotes around it"]);
+}
+
+#[test]
+fn an_empty_allow_does_not_lift_the_limit_on_what_tickets_name() {
+    let route = format!(
+        "listen: ws://:1 | upstream: ticket | tickets: {{secret: {}}} | allow: _",
+        "x".repeat(32)
+    );
+    assert_cases(&route, "6:", &["[] => `allow` is empty", " => `allow` is empty"]);
 }

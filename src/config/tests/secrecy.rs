@@ -7,7 +7,8 @@ use super::*;
 use crate::config::secrets::mask;
 
 /// Every `zq` is part of a secret.
-const CASES: [&str; 31] = [
+const CASES: [&str; 32] = [
+    "x: [https://chat.example/hooks/zq/zq]",
     "tickets: {secret: zq}",
     "tickets: {secret:zq}",
     "tickets: {secret: zq,zq}",

@@ -32,23 +32,23 @@ pub struct Counter {
     pub steps: Support,
     /// The steps of zero, and the short steps back.
     pub repeats: usize,
-    pub setbacks: usize,
+    pub backward_steps: usize,
     /// The other side sent each value first. Set only for a sequence number.
     pub echoes: bool,
 }
 
 impl Counter {
-    /// A sequence number may be ragged, since it is checked further. Other counters may not, or
+    /// A sequence number may have irregular steps, since it is checked further. Other counters may not, or
     /// bytes that are only mixed with a count would pass for one.
     pub fn is_clear(&self) -> bool {
-        self.steps.reaches(0.5) && self.setbacks * 8 <= self.steps.total
+        self.steps.reaches(0.5) && self.backward_steps * 8 <= self.steps.total
     }
 
     /// Whether counting for each channel, as `self` does, explains more than `other`.
     fn improves_on(&self, other: &Self) -> bool {
-        let is_tangled = (other.repeats + other.setbacks) * 4 >= other.steps.total;
+        let is_irregular = (other.repeats + other.backward_steps) * 4 >= other.steps.total;
         let margin =
-            if other.channel.is_some() || is_tangled { 0 } else { other.steps.agree / 16 + 2 };
+            if other.channel.is_some() || is_irregular { 0 } else { other.steps.agree / 16 + 2 };
         self.steps.agree >= other.steps.agree + margin
     }
 
@@ -141,14 +141,14 @@ fn counter_at(series: &[Group], low: usize, start: usize) -> Option<Counter> {
         return None;
     }
     let (integer, is_width_guessed) = widen(series, narrow, start);
-    let (repeats, setbacks) = (count(narrow, 0..1), count(narrow, -NEAR..0));
+    let (repeats, backward_steps) = (count(narrow, 0..1), count(narrow, -NEAR..0));
     Some(Counter {
         integer,
         is_width_guessed,
         channel: None,
         steps,
         repeats,
-        setbacks,
+        backward_steps,
         echoes: false,
     })
 }

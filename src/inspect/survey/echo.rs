@@ -17,13 +17,13 @@ const RECENT: usize = 16;
 /// The value must be absent from this many packets before those. Otherwise any two bytes with few
 /// values would seem to echo each other.
 const EARLIER: usize = 48;
-/// The most that a value can be in the recent packets and not in the earlier ones by chance,
-/// however common it is.
+/// An upper bound on the probability that a value is, by chance, in the recent packets but not in the
+/// earlier ones.
 const CHANCE: f64 = 0.125;
 /// Sessions start alike, so one coincidence may recur in each of them.
 const MIN_VALUES: usize = 8;
 /// How many packets suggest a source, and how many then test it.
-const SCOUTS: usize = 16;
+const SCREENING_PACKETS: usize = 16;
 const PROBES: usize = 256;
 const LONGEST: usize = 8;
 
@@ -81,9 +81,9 @@ impl<'a> Echo<'a> {
             let original = recent.iter().rfind(|it| has_value(it))?;
             (!earlier.iter().any(has_value)).then_some((packet, original))
         };
-        let scouts = || probes.iter().step_by(probes.len().div_ceil(SCOUTS).max(1));
+        let screening = || probes.iter().step_by(probes.len().div_ceil(SCREENING_PACKETS).max(1));
         let is_likely = |&source: &usize| {
-            Support::count(scouts().map(|it| echoed(it, source).is_some())).reaches(0.5)
+            Support::count(screening().map(|it| echoed(it, source).is_some())).reaches(0.5)
         };
         let echoes = (0..SEARCH_BYTES).filter(is_likely).map(|source| {
             let pairs: Vec<_> = probes.iter().filter_map(|it| echoed(it, source)).collect();

@@ -27,7 +27,10 @@ mod traffic;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use hashlink::LruCache;
+
 use super::PacketReport;
+use super::flow_table::MAX_FLOWS;
 use crate::capture::CapturedPacket;
 use crate::model::{Direction, Framing, Redact, Stage, Transport};
 use framing::FramingFit;
@@ -45,6 +48,8 @@ pub struct Survey {
     redact: Redact,
     /// There is at most one entry for each transport and port.
     traffic: BTreeMap<Service, Traffic>,
+    /// The flows that have been counted in `traffic`.
+    flows: LruCache<(Service, u64), ()>,
     samples: Samples,
 }
 
@@ -63,7 +68,7 @@ pub struct Findings {
 impl Survey {
     pub fn new(merges_ports: bool, framing: Framing, redact: Redact) -> Self {
         let (traffic, samples) = Default::default();
-        Self { merges_ports, framing, redact, traffic, samples }
+        Self { merges_ports, framing, redact, traffic, flows: LruCache::new(MAX_FLOWS), samples }
     }
 
     pub fn add(&mut self, packet: &CapturedPacket, report: &PacketReport) {
@@ -74,7 +79,8 @@ impl Survey {
         let port = (!self.merges_ports).then(|| report.endpoints.server.port());
         let service = Service { transport: packet.transport.scheme(), port };
         let (flow, from) = (report.client.serial, report.from);
-        self.traffic.entry(service).or_default().add(flow, from, packet.time, packet.length);
+        let is_new_flow = self.flows.insert((service, flow), ()).is_none();
+        self.traffic.entry(service).or_default().add(is_new_flow, from, packet.time, packet.length);
         let is_stream = packet.transport == Transport::Tcp
             && match packet.note {
                 Some(_) => packet.framing.iter().all(|it| it.is_empty()),

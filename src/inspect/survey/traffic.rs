@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::model::Direction;
 
 /// The flows that are assumed to speak one protocol.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Service {
     pub transport: &'static str,
     /// The server's port. `None` stands for all of the ports that the user chose.
@@ -18,7 +18,6 @@ pub struct Traffic {
     pub sessions: u64,
     /// By direction.
     pub senders: [Totals; 2],
-    newest_flow: Option<u64>,
     period: Option<(Duration, Duration)>,
 }
 
@@ -31,12 +30,8 @@ pub struct Totals {
 }
 
 impl Traffic {
-    /// Flows are numbered in the order in which they start.
-    pub fn add(&mut self, flow: u64, from: Direction, time: Duration, size: usize) {
-        if Some(flow) > self.newest_flow {
-            self.newest_flow = Some(flow);
-            self.sessions += 1;
-        }
+    pub fn add(&mut self, is_new_flow: bool, from: Direction, time: Duration, size: usize) {
+        self.sessions += u64::from(is_new_flow);
         let (start, end) = self.period.unwrap_or((time, time));
         self.period = Some((start.min(time), end.max(time)));
         let sent = &mut self.senders[from as usize];
