@@ -92,7 +92,7 @@ reasons! {
     Oversized "oversized" "over `limits.packet_size`, or more than the next transport carries",
     Unframeable "unframeable" "the packet has a line break under `framing: line`, or is too short for its length field",
     Malformed "malformed" "the decoder cannot read the packet; `malformed: pass` lets it through",
-    WrongDirection "wrong_direction" "the schema allows the message only from the other side",
+    WrongDirection "wrong_direction" "only the other side may send this message",
     PacketRate "packet_rate" "over `limits.packets_per_second`",
     ByteRate "byte_rate" "over `limits.bytes_per_second`",
     IpPacketRate "ip_packet_rate" "over `limits.packets_per_second_per_ip`",

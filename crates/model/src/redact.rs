@@ -11,6 +11,8 @@ use super::room::is_room_secret;
 use super::{DecodeError, Decoded, Fields, Request, Value};
 
 const MASK: &str = "***";
+/// One of these stands between a name and its value in text.
+const SIGNS: &[u8] = b"=\\:";
 
 /// The names whose values are secret, in any letter case.
 #[derive(Clone, Debug)]
@@ -77,19 +79,23 @@ impl Redact {
         if masked.is_empty() { text.into() } else { (masked + &text[done..]).into() }
     }
 
-    /// Whether a packet's raw bytes contain an option that [`text`](Self::text) would mask.
+    /// Whether a packet's raw bytes contain an option that [`text`](Self::text) would mask, in
+    /// single bytes or in UTF-16.
     pub fn shows_in(&self, bytes: &[u8]) -> bool {
-        !self.secrets_in(bytes).is_empty()
+        let has_one = |text: &[u8]| !self.secrets_in(text).is_empty();
+        let without_zeros = || Vec::from_iter(bytes.iter().copied().filter(|&byte| byte != 0));
+        bytes.find_byteset(SIGNS).is_some() && (has_one(bytes) || has_one(&without_zeros()))
     }
 
     /// As [`shows_in`](Self::shows_in), for text that need not start on a byte boundary, as in
     /// Unreal.
     pub fn shows_at_any_bit(&self, bytes: &[u8]) -> bool {
         let pairs = || bytes.iter().zip(bytes.iter().skip(1).chain([&0]));
-        (0..8).any(|shift| {
-            let shifted = |(&low, &high)| (u16::from_le_bytes([low, high]) >> shift) as u8;
-            self.shows_in(&pairs().map(shifted).collect::<Vec<_>>())
-        })
+        !self.0.is_empty()
+            && (0..8).any(|shift| {
+                let shifted = |(&low, &high)| (u16::from_le_bytes([low, high]) >> shift) as u8;
+                self.shows_in(&pairs().map(shifted).collect::<Vec<_>>())
+            })
     }
 
     /// Masks fields at any depth, and returns whether it masked any. If so, the packet's bytes hold
@@ -102,9 +108,12 @@ impl Redact {
             *value = MASK.into();
         }
         let messages = decoded.messages.iter_mut().map(|message| &mut message.fields);
-        messages
-            .chain([&mut decoded.extra])
-            .fold(may_hide_one, |any, fields| any | self.fields(fields))
+        let is_in_message = messages.fold(may_hide_one, |any, fields| any | self.fields(fields));
+        if is_in_message {
+            // A decoder may list the bytes that the messages came from, as Unreal's does.
+            decoded.extra.0.iter_mut().for_each(|(_, value)| mask_bytes(value));
+        }
+        is_in_message | self.fields(&mut decoded.extra)
     }
 
     /// Masks a decoder's error, which may quote the value that it rejects.
@@ -159,7 +168,7 @@ impl Redact {
     /// or at the end of the text.
     fn secrets_in(&self, text: &[u8]) -> Vec<Range<usize>> {
         let (mut found, mut next) = (Vec::new(), 0);
-        while let Some(sign) = text[next..].find_byteset(b"=\\:").map(|at| next + at) {
+        while let Some(sign) = text[next..].find_byteset(SIGNS).map(|at| next + at) {
             next = sign + 1;
             let is_json = text[sign] == b':';
             let before =
@@ -183,6 +192,15 @@ impl Redact {
             }
         }
         found
+    }
+}
+
+fn mask_bytes(value: &mut Value) {
+    match value {
+        Value::Bytes(_) => *value = MASK.into(),
+        Value::List(items) => items.iter_mut().for_each(mask_bytes),
+        Value::Map(fields) => fields.0.iter_mut().for_each(|(_, it)| mask_bytes(it)),
+        _ => {}
     }
 }
 
@@ -240,6 +258,22 @@ mod tests {
         assert_eq!(Redact::default().query(&request), "Token=***&name=B%C3%B6");
         let claims = Redact::default().claims(r#"{"a":[{"\u0074oken":1},"x?password=y",2]}"#);
         assert_eq!(claims.to_string(), r#"{"a":[{"token":"***"},"x?password=***",2]}"#);
+    }
+
+    #[test]
+    fn the_bytes_that_a_secret_came_from_are_masked_in_any_encoding() {
+        let wide = Vec::from_iter("m?Name=Ж?Password=x".encode_utf16().flat_map(u16::to_le_bytes));
+        assert!(Redact::default().shows_in(&wide));
+
+        let login = |token: Value, data: Value| Decoded {
+            messages: vec![Message::new("Login", Fields::default().with("token", token))],
+            extra: Fields::default()
+                .with("bunches", vec![Value::from(Fields::default().with("data", data))]),
+            ..Decoded::default()
+        };
+        let mut decoded = login("x".into(), bytes::Bytes::from_static(b"\x01x").into());
+        assert!(Redact::default().decoded(&mut decoded));
+        assert_eq!(decoded, login(MASK.into(), MASK.into()));
     }
 
     #[test]

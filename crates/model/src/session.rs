@@ -63,7 +63,7 @@ pub struct SessionInfo {
     pub client: SocketAddr,
     /// The local address that the client connected to.
     pub local: SocketAddr,
-    /// Only a WebSocket or WebTransport client has one.
+    /// Only a WebSocket, WebTransport or WebRTC client has one.
     pub request: Option<Request>,
     /// The JSON object in the client's ticket, set once that has been verified.
     #[serde(with = "once")]

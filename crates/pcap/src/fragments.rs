@@ -8,7 +8,7 @@ use pnet::packet::ip::IpNextHeaderProtocol as Protocol;
 
 use super::ip::{FragmentHeader, Payload};
 
-/// The most incomplete datagrams that are held, which is up to 16 MiB. The oldest is evicted.
+/// The most incomplete datagrams that are held, which is up to 16 MiB. The least recently active is evicted.
 const MAX_PENDING: usize = 256;
 const LARGEST: usize = 65_535;
 /// The same as Linux's. IP ids are reused, and a new datagram must not be joined to old fragments.

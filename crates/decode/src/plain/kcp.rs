@@ -19,8 +19,8 @@ const TOO_MANY: &str = "too many of its sender's conversations have unfinished m
 
 #[derive(Clone, Copy, Default)]
 pub struct Kcp {
-    /// A last segment that comes before the one ahead of it may be a piece. With this it is a
-    /// `fragment` until that is known, since a schema would take it for a malformed message.
+    /// A final segment that overtakes the previous one may be the end of a split message. If this is
+    /// set, it is a `fragment` until the previous one arrives, since a schema would take it for a malformed message.
     pub shows_only_whole: bool,
 }
 

@@ -17,6 +17,8 @@ const PING_HOST: &[u8] = b"\xfa\0\x0b\0M\0C\0|\0P\0i\0n\0g\0H\0o\0s\0t";
 
 pub struct Minecraft;
 
+const NO_PING: &str = "it follows the start of an old ping, and may be the rest of a handshake";
+
 /// Each sender's state.
 struct Connection([State; 2]);
 
@@ -28,10 +30,18 @@ enum State {
     LegacyPing,
     /// The rest may be compressed or encrypted.
     Opaque,
+    /// The client has sent only the start of the old ping, which is also how a long handshake starts.
+    AfterShortPing,
 }
 
-const STATES: [State; 5] =
-    [State::Handshake, State::Status, State::Login, State::LegacyPing, State::Opaque];
+const STATES: [State; 6] = [
+    State::Handshake,
+    State::Status,
+    State::Login,
+    State::LegacyPing,
+    State::Opaque,
+    State::AfterShortPing,
+];
 
 impl Protocol for Minecraft {
     fn name(&self) -> Name {
@@ -49,10 +59,20 @@ impl Decoder for Connection {
         let reader = &mut Reader::new(data);
         match (from, self.0[from as usize], &data[..]) {
             (FromClient, State::Handshake, [0xfe] | [0xfe, 1] | [0xfe, 1, 0xfa, ..]) => {
-                self.0 = [State::Opaque, State::LegacyPing];
+                let client = if data.len() > 2 { State::Opaque } else { State::AfterShortPing };
+                self.0 = [client, State::LegacyPing];
                 out.kind = Name::new_static("query");
                 out.messages
                     .push(Message::new("legacy_ping", legacy_ping(reader).unwrap_or_default()));
+                return Ok(());
+            }
+            (FromClient, State::AfterShortPing, [0xfa, ..] | [1, 0xfa, ..]) => {
+                self.0[0] = State::Opaque
+            }
+            (FromClient, State::AfterShortPing, rest) => {
+                // A server that reads these bytes along with the first takes them for a handshake.
+                out.signals.unchecked = (!matches!(rest, [] | [1])).then_some(NO_PING);
+                return Ok(());
             }
             (FromServer, State::LegacyPing, _) => {
                 self.0 = [State::Opaque; 2];
@@ -288,6 +308,16 @@ mod tests {
         let fields = |ping: &[u8]| read(&[(FromClient, ping)])[0][1][0]["fields"].clone();
         assert_eq!(fields(&full), json!({"protocol": 74, "host": "mc", "port": 25565}));
         assert_eq!([fields(b"\xfe"), fields(b"\xfe\x01")], [json!({}), json!({})]);
+    }
+
+    #[test]
+    fn a_handshake_that_starts_like_the_old_ping_is_unchecked() {
+        for (rest, unchecked) in [(&b"\0\xfb\x05"[..], Some(NO_PING)), (PING_HOST, None)] {
+            let mut decoder = Minecraft.open();
+            let [_, second] = [&b"\xfe\x01"[..], rest]
+                .map(|data| crate::decode(&Minecraft, &mut *decoder, FromClient, &data.into()));
+            assert_eq!(second.signals.unchecked, unchecked);
+        }
     }
 
     #[test]

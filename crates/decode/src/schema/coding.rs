@@ -21,6 +21,7 @@ pub const COMPRESSIONS: [(&str, Compression); 6] = [
 
 /// The most that one byte of an LZ4 block can stand for.
 const LZ4_RATIO: usize = 255;
+const LZ4_MAGIC: [u8; 4] = [0x04, 0x22, 0x4d, 0x18];
 
 #[derive(Default)]
 pub struct Coding {
@@ -78,6 +79,10 @@ impl Compression {
             Self::Zlib => read_all(ZlibDecoder::new(&mut input).take(most)),
             Self::Deflate => read_all(DeflateDecoder::new(&mut input).take(most)),
             Self::Gzip => read_all(GzDecoder::new(&mut input).take(most)),
+            // The library would also read the legacy format, which costs far more than `overhead`.
+            Self::Lz4Frame if !input.starts_with(&LZ4_MAGIC) => {
+                return Err("it is no LZ4 frame".into());
+            }
             Self::Lz4Frame => read_all(lz4_flex::frame::FrameDecoder::new(&mut input).take(most)),
             Self::Lz4 => {
                 let room = limit.min(input.len() * LZ4_RATIO);

@@ -6,14 +6,16 @@ use std::fmt;
 use bytes::Bytes;
 use prost_reflect::MessageDescriptor;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer, ser};
 use tollbridge_model::{Fields, Value};
 
 use super::{MAX_NESTING, protobuf, too_deep, too_many_values};
 
-/// The one key of a map that stands for MessagePack's own kinds of value: a map whose keys are not
-/// all text, as a list of pairs, and an extension, as its type and its bytes.
+/// Has those of a map's entries whose keys cannot be names, as a list of pairs. The others keep their
+/// names, so that adding such an entry hides nothing from a filter.
 const PAIRS: &str = "$pairs";
+/// The one key of a map that stands for a MessagePack extension, as its type and its bytes.
 const EXTENSION: &str = "$ext";
 
 pub enum Document {
@@ -122,24 +124,21 @@ impl<'de> Visitor<'de> for Bounds<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut input: A) -> Result<Value, A::Error> {
-        let (mut pairs, mut keys, mut has_names) = (Vec::new(), HashSet::new(), true);
+        let (mut named, mut pairs, mut keys) = (Vec::new(), Vec::new(), HashSet::new());
         while let Some(key) = input.next_key_seed(&mut self)? {
             // Receivers differ on which of the two they take.
             if !keys.insert(rmp_serde::to_vec(&Written::<false>(&key)).unwrap_or_default()) {
                 return Err(de::Error::custom("a key is there twice"));
             }
-            has_names &= matches!(&key, Value::Text(name) if name != PAIRS && name != EXTENSION);
-            pairs.push((key, input.next_value_seed(&mut self)?));
+            match (key, input.next_value_seed(&mut self)?) {
+                (Value::Text(name), value) if name != PAIRS && name != EXTENSION => {
+                    named.push((name, value))
+                }
+                (key, value) => pairs.push(Value::List(vec![key, value])),
+            }
         }
-        if !has_names {
-            let pairs = pairs.into_iter().map(|(key, value)| Value::List(vec![key, value]));
-            return Ok(Fields::default().with(PAIRS, Vec::from_iter(pairs)).into());
-        }
-        let named = pairs.into_iter().filter_map(|pair| match pair {
-            (Value::Text(name), value) => Some((name, value)),
-            _ => None,
-        });
-        Ok(Fields(named.collect()).into())
+        let fields = Fields(named);
+        Ok(if pairs.is_empty() { fields } else { fields.with(PAIRS, pairs) }.into())
     }
 }
 
@@ -157,10 +156,16 @@ impl<const IS_JSON: bool> Serialize for Written<'_, IS_JSON> {
             Value::Bytes(bytes) => output.serialize_bytes(bytes),
             Value::List(items) => output.collect_seq(items.iter().map(Self)),
             Value::Map(Fields(fields)) => match &fields[..] {
-                [(name, Value::List(pairs))] if name == PAIRS => {
-                    let pairs =
-                        pairs.iter().map(|it| pair(it).map(|[key, it]| (Self(key), Self(it))));
-                    output.collect_map(pairs.collect::<Result<Vec<_>, _>>()?)
+                [named @ .., (name, Value::List(pairs))] if name == PAIRS => {
+                    let mut map = output.serialize_map(Some(named.len() + pairs.len()))?;
+                    named
+                        .iter()
+                        .try_for_each(|(name, it)| map.serialize_entry(&**name, &Self(it)))?;
+                    for entry in pairs {
+                        let [key, value] = pair(entry)?;
+                        map.serialize_entry(&Self(key), &Self(value))?;
+                    }
+                    map.end()
                 }
                 [(name, value)] if name == EXTENSION => match pair(value)? {
                     [Value::Signed(kind), bytes] => output.serialize_newtype_struct(

@@ -30,7 +30,7 @@ pub fn write(kind: &MessageDescriptor, value: &Value) -> Result<Vec<u8>> {
     message(kind, value).map(|message| message.encode_to_vec())
 }
 
-/// Applies the bounds before the library builds a message. It is left to that to find other faults.
+/// Applies the bounds before the library builds a message. The library reports all other errors.
 fn count(kind: &MessageDescriptor, mut bytes: &[u8], bounds: &mut Bounds) -> Result<()> {
     while let Ok((number, wire)) = decode_key(&mut bytes) {
         let mut value = bytes;

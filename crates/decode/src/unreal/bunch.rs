@@ -24,13 +24,13 @@ pub struct Bunch<'a> {
 }
 
 /// What a bunch's header says of its data. Before generation 4 it says nothing.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, Hash)]
 pub struct BunchFlags {
     pub has_exports: bool,
     pub partial: Option<Partial>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Hash)]
 pub struct Partial {
     pub is_initial: bool,
     pub is_final: bool,
@@ -70,7 +70,7 @@ pub fn flag(reader: &mut Reader, name: &'static str, fields: &mut Fields) -> Res
 /// Detects retransmissions among one side's latest reliable bunches. The engine resends a lost
 /// bunch under its old number.
 ///
-/// A retransmission must have the same data too, and the hash is keyed, so that a new message
+/// A retransmission must have the same flags and data too, and the hash is keyed, so that a new message
 /// cannot hide behind the number of an old one.
 #[derive(Default)]
 pub struct DuplicateFilter {
@@ -88,13 +88,14 @@ impl DuplicateFilter {
     /// Whether the bunch has been seen, in which case it is marked.
     pub fn check(&mut self, bunch: &mut Bunch) -> bool {
         let Some(sequence) = bunch.sequence else { return false };
-        let print = self.hasher.hash_one((bunch.channel, sequence, &bunch.data));
+        let content = (bunch.flags, bunch.body.bits_left(), &bunch.data);
+        let hash = self.hasher.hash_one((bunch.channel, sequence, content));
         let seen = &mut self.seen[usize::from(bunch.channel == CONTROL_CHANNEL)];
-        if seen.contains(&print) {
+        if seen.contains(&hash) {
             bunch.fields.put("repeat", true);
             return true;
         }
-        seen.push_back(print);
+        seen.push_back(hash);
         false
     }
 

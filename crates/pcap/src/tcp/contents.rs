@@ -91,7 +91,7 @@ impl StreamParser {
                 fits && fed.is_ok()
             }
             State::WebSocket(messages) => {
-                (!self.is_out_of_sync || WebSocketParser::fill(data, out.sender()))
+                (!self.is_out_of_sync || WebSocketParser::is_whole_frames(data, out.sender()))
                     && messages.feed(data, out)
             }
         };

@@ -46,7 +46,7 @@ impl WebSocketParser {
     }
 
     /// Whether `bytes` consists of whole frames that this sender could have sent.
-    pub fn fill(bytes: &[u8], sender: Option<Direction>) -> bool {
+    pub fn is_whole_frames(bytes: &[u8], sender: Option<Direction>) -> bool {
         let mut cursor = Cursor::new(bytes);
         while let Ok(Some((header, length))) = FrameHeader::parse(&mut cursor) {
             let masks = sender == Some(Direction::FromClient);

@@ -137,10 +137,17 @@ fn documents_keep_what_a_script_does_not_touch() {
         "\x02{\"z\":null,\"a\":[1,-2,0.9856906946328695,1.0,null,{}],\"é\":18446744073709551615}";
     assert_eq!(edited(&json, &packet, 0, Some(("x", 2_u8.into()))), Ok(wanted.into()));
 
-    let bytes = hex("84 01 c4 02 00ff  a1 66 ca 3fc00000  a1 65 d4 ff 07  a1 6e c0");
-    let pairs = json!([[1, "00ff"], ["f", 1.5], ["e", {"$ext": [-1, "07"]}], ["n", null]]);
+    let bytes = hex("84 a1 66 ca 3fc00000  a1 65 d4 ff 07  a1 6e c0  01 c4 02 00ff");
+    let wanted = json!({"f": 1.5, "e": {"$ext": [-1, "07"]}, "n": null, "$pairs": [[1, "00ff"]]});
     let packed = of_fields("d: {type: msgpack, length: rest}");
-    assert_eq!(messages(&packed, FromClient, &bytes)[0]["M"]["d"], json!({"$pairs": pairs}));
+    assert_eq!(messages(&packed, FromClient, &bytes)[0]["M"]["d"], wanted);
+}
+
+#[test]
+fn a_key_that_cannot_be_a_name_hides_no_other() {
+    let json = of_fields("d: {type: json, length: rest}");
+    let bytes = br#"{"name":"evil","$ext":0}"#;
+    assert_eq!(messages(&json, FromClient, bytes)[0]["M"]["d"]["name"], "evil");
 }
 
 #[test]
@@ -255,6 +262,10 @@ fn work_that_gives_few_bytes_or_values_is_bounded_too() {
     let frames = of_fields("t: {type: bytes, length: u8, count: rest, compression: lz4_frame}");
     let bytes = hex("11 04224d18 607073 02000000 1061 00000000").repeat(77);
     assert!(error(&frames, FromClient, &bytes).ends_with("this packet has left"));
+    // The legacy format has blocks of 8 MiB, whatever its sixth byte is.
+    assert!(
+        error(&frames, FromClient, &hex("0a 02214c18 02000000 1041")).ends_with("no LZ4 frame")
+    );
     let nodes = with_proto("syntax = \"proto3\"; message A { repeated A a = 2; }", "A").unwrap();
     // The last byte would be an error of the library's, if that got to read the message.
     let bytes = [&[1], &[0x12, 0].repeat(70_000)[..], &[0x12]].concat();

@@ -74,7 +74,7 @@ impl Stream {
         shows_only_whole: bool,
     ) -> Arrival {
         let is_piece = remaining > 0 || self.ends_split_message(sequence);
-        // Until the receiver has spoken, nothing may ever say where this segment's message starts.
+        // Before the receiver's first packet, the start of this segment's message may never be known.
         let is_withheld =
             shows_only_whole && !is_piece && self.is_answered() && !self.follows_known(sequence);
         let segment =
@@ -85,7 +85,7 @@ impl Stream {
         // A new connection may use the old one's `conv`, and its first message gets an answer.
         let is_restart = sequence == 0 && !is_piece && self.lead(0).is_some_and(|it| it < -WINDOW);
         if !is_resent && !is_restart {
-            self.unchecked = self.unchecked.or(self.objection(segment, is_piece));
+            self.unchecked = self.unchecked.or(self.unchecked_reason(segment, is_piece));
             let slot = sequence % SLOTS;
             self.replaced.push((slot, self.seen.insert(slot, segment)));
             if is_piece || !self.follows_known(sequence) {
@@ -142,7 +142,7 @@ impl Stream {
     }
 
     /// Says why a new segment could make the receiver join other pieces than the decoder does.
-    fn objection(&self, new: Seen, is_piece: bool) -> Option<&'static str> {
+    fn unchecked_reason(&self, new: Seen, is_piece: bool) -> Option<&'static str> {
         let is_outside = match self.lead(new.sequence) {
             Some(lead) => !(if is_piece { 0 } else { -WINDOW }..WINDOW).contains(&lead),
             None => {

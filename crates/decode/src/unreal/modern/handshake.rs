@@ -90,7 +90,7 @@ impl Handshake {
     }
 
     /// A cheap check that rules out most packets that are not handshakes.
-    pub fn may_be_sure(reader: &Reader) -> bool {
+    pub fn may_be_handshake(reader: &Reader) -> bool {
         let version = reader.clone().bits("version", 17).map(|bits| (bits >> 9) as u8);
         reader.bits_left() == 226 || version.is_ok_and(|it| (1..=NEWEST_VERSION).contains(&it))
     }

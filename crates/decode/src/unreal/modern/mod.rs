@@ -96,7 +96,8 @@ impl Modern {
         prefixes.filter(|it| self.has_ids.is_none_or(|ids| ids == it.has_ids)).find_map(|prefix| {
             let mut reader = packet.clone();
             reader.take_bits("prefix", prefix.bits()).ok()?;
-            (reader.bit("is_handshake").ok()? && Handshake::may_be_sure(&reader)).then_some(())?;
+            (reader.bit("is_handshake").ok()? && Handshake::may_be_handshake(&reader))
+                .then_some(())?;
             let handshake = Handshake::read(from, prefix, reader).ok()?;
             let agrees = prefix.has_ids == (handshake.version >= FIRST_WITH_IDS);
             (agrees && handshake.is_unmistakable).then_some((prefix, handshake))
@@ -202,7 +203,7 @@ impl Decoder for Connection {
             if stands {
                 out.signals.unchecked = out.signals.unchecked.or(side.partials[1].unchecked());
                 if from == FromServer && result.is_ok() {
-                    self.hear_server(out);
+                    self.note_server_packet(out);
                 }
                 return result;
             }
@@ -255,7 +256,7 @@ impl Connection {
         true
     }
 
-    fn hear_server(&mut self, out: &Decoded) {
+    fn note_server_packet(&mut self, out: &Decoded) {
         self.is_prefix_sure |= self.body == Body::Plain;
         if out.messages.iter().any(|message| message.name == "EncryptionAck") {
             self.body = Body::Encrypted;

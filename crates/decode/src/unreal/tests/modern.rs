@@ -382,3 +382,12 @@ fn an_honest_login_is_checked_under_every_size() {
         }
     }
 }
+
+#[test]
+fn a_message_is_no_repeat_of_a_piece_with_the_same_number_and_data() {
+    let mut talk = plain();
+    let send = |marks| packet(1, &bunch(0, Some(1), false, marks).data(1_024, &hello()));
+    assert!(talk.good(FromClient, &send(Some(INITIAL))).messages.is_empty());
+    assert_eq!(talk.good(FromClient, &send(None)).messages[0].name, "Hello");
+    assert!(talk.good(FromClient, &send(None)).messages.is_empty());
+}
