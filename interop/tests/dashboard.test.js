@@ -199,7 +199,8 @@ test("Prometheus scrapes a scenario", async (t) => {
     assert.deepEqual(documented, shown);
 
     // A family with no series yet is not in /metrics, so the source says whether the scenario has missed one.
-    const source = readdirSync(inRepository("src/metrics")).map((name) => read(`src/metrics/${name}`));
+    const files = readdirSync(inRepository("src/metrics")).map((name) => `src/metrics/${name}`);
+    const source = [...files, "src/admin/server_metrics.rs"].map((file) => read(file));
     const declaration = /\(\s*"(?:tollbridge_)?([a-z_]+)",\s*(?:"[A-Z\d]|\w*help\b)/g;
     const declared = source.flatMap((text) => captures(text, declaration));
     assert.deepEqual(declared.sort(), Object.keys(shown).sort());
