@@ -192,7 +192,9 @@ impl<'a> Field<'a> {
             (Value::Text(_), _) | (_, ConfigSource::Flags(_)) => parser(read),
             (_, ConfigSource::File { text, .. }) => {
                 let rest = yaml::locate(text, self.node.at).and_then(|at| text.get(at..));
-                let written = rest.and_then(|it| it.split([' ', '\t', '\n', ',', ']', '}']).next());
+                let is_value = |word: &&str| !word.is_empty() && !word.starts_with('&');
+                let written =
+                    rest.and_then(|it| it.split([' ', '\t', '\n', ',', ']', '}']).find(is_value));
                 if written != Some(read) {
                     return invalid(
                         "YAML does not read this as text, and changes it",

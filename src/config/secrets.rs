@@ -103,7 +103,7 @@ fn url_secrets(text: &str, lines: &Lines) -> Vec<Range<usize>> {
         // A webhook's key is in its path.
         let is_http = scheme.is_some_and(|it| it.to_ascii_lowercase().starts_with("http"));
         let has_path =
-            |&slash: &usize| is_http && url[slash + 1..].starts_with(char::is_alphanumeric);
+            |&slash: &usize| is_http && url[slash + 1..].starts_with(|it| !"?\"',]}".contains(it));
         if let Some(slash) = url.find('/').filter(has_path) {
             let path = url[slash + 1..].trim_end_matches(['"', '\'', ',', ']', '}']);
             secrets.push(start + slash + 1..start + slash + 1 + path.len());

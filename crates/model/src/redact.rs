@@ -171,8 +171,11 @@ impl Redact {
         while let Some(sign) = text[next..].find_byteset(SIGNS).map(|at| next + at) {
             next = sign + 1;
             let is_json = text[sign] == b':';
-            let before =
-                if is_json { text[..sign].strip_suffix(b"\"") } else { Some(&text[..sign]) };
+            let before = if is_json {
+                text[..sign].trim_ascii_end().strip_suffix(b"\"")
+            } else {
+                Some(&text[..sign])
+            };
             let ends_here = |name: &String| {
                 let split =
                     before.and_then(|it| it.split_at_checked(it.len().checked_sub(name.len())?));
@@ -208,11 +211,14 @@ fn up_to(text: &[u8], start: usize, ends: &[u8]) -> Range<usize> {
     start..text[start..].find_byteset(ends).map_or(text.len(), |at| start + at)
 }
 
-/// The contents of the string that comes next, or else all up to the end of a number or a word.
+/// The contents of the string that comes next, or the number or word. An array or an object is taken
+/// to go on to the end of the text.
 fn json_value(text: &[u8], from: usize) -> Range<usize> {
     let start = text.len() - text[from..].trim_ascii_start().len();
-    if text.get(start) != Some(&b'"') {
-        return up_to(text, start, b",}]\r\n\0");
+    match text.get(start) {
+        Some(b'"') => {}
+        Some(b'[' | b'{') => return start..text.len(),
+        _ => return up_to(text, start, b",}]\r\n\0"),
     }
     let mut is_escaped = false;
     let length = text[start + 1..].iter().position(|&byte| {
@@ -238,6 +244,7 @@ mod tests {
                 r#"{"password": "a\"b","token":12,"name":"token"}"#,
                 r#"{"password": "***","token":***,"name":"token"}"#,
             ),
+            (r#"{"password" : "a", "token": ["b", "c"]}"#, r#"{"password" : "***", "token": ***"#),
             ("password: hint", "password: hint"),
             ("g_password=x", "g_password=***"),
             ("subtoken=1&token=&name=token", "subtoken=1&token=&name=token"),

@@ -258,6 +258,7 @@ fn text_that_yaml_would_rewrite_needs_quotes() {
         assert_eq!(config(format!("'{token}'")).unwrap().admin_token, Some(Secret(token.into())));
     }
     assert!(parse(&format!("admin: {{token: 1234567}}\n{MINIMAL}")).is_ok());
+    assert!(parse(&format!("workers: &n 12\nadmin: {{token: *n}}\n{MINIMAL}")).is_ok());
     let probe = "listen: udp://:1 | upstream: udp://game:7 | health: {probe: {send: _}}";
     assert_cases(probe, "5:", &["0xff => put quotes around it"]);
 }

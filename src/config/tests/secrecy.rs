@@ -8,7 +8,7 @@ use crate::config::secrets::mask;
 
 /// Every `zq` is part of a secret.
 const CASES: [&str; 32] = [
-    "x: [https://chat.example/hooks/zq/zq]",
+    "x: [https://chat.example/_zq/zq]",
     "tickets: {secret: zq}",
     "tickets: {secret:zq}",
     "tickets: {secret: zq,zq}",

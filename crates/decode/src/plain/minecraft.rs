@@ -30,16 +30,19 @@ enum State {
     LegacyPing,
     /// The rest may be compressed or encrypted.
     Opaque,
-    /// The client has sent only the start of the old ping, which is also how a long handshake starts.
+    /// The client has sent only `fe`. That starts the old ping, and also a long handshake.
+    AfterPingByte,
+    /// The same, for `fe 01`.
     AfterShortPing,
 }
 
-const STATES: [State; 6] = [
+const STATES: [State; 7] = [
     State::Handshake,
     State::Status,
     State::Login,
     State::LegacyPing,
     State::Opaque,
+    State::AfterPingByte,
     State::AfterShortPing,
 ];
 
@@ -59,19 +62,27 @@ impl Decoder for Connection {
         let reader = &mut Reader::new(data);
         match (from, self.0[from as usize], &data[..]) {
             (FromClient, State::Handshake, [0xfe] | [0xfe, 1] | [0xfe, 1, 0xfa, ..]) => {
-                let client = if data.len() > 2 { State::Opaque } else { State::AfterShortPing };
+                let client = match data.len() {
+                    1 => State::AfterPingByte,
+                    2 => State::AfterShortPing,
+                    _ => State::Opaque,
+                };
                 self.0 = [client, State::LegacyPing];
                 out.kind = Name::new_static("query");
                 out.messages
                     .push(Message::new("legacy_ping", legacy_ping(reader).unwrap_or_default()));
                 return Ok(());
             }
-            (FromClient, State::AfterShortPing, [0xfa, ..] | [1, 0xfa, ..]) => {
-                self.0[0] = State::Opaque
-            }
-            (FromClient, State::AfterShortPing, rest) => {
-                // A server that reads these bytes along with the first takes them for a handshake.
-                out.signals.unchecked = (!matches!(rest, [] | [1])).then_some(NO_PING);
+            (FromClient, state @ (State::AfterPingByte | State::AfterShortPing), rest) => {
+                match (state, rest) {
+                    (_, []) => {}
+                    (State::AfterPingByte, [1]) => self.0[0] = State::AfterShortPing,
+                    (State::AfterPingByte, [1, 0xfa, ..]) | (State::AfterShortPing, [0xfa, ..]) => {
+                        self.0[0] = State::Opaque
+                    }
+                    // A server that reads these bytes along with the first takes them for a handshake.
+                    _ => out.signals.unchecked = Some(NO_PING),
+                }
                 return Ok(());
             }
             (FromServer, State::LegacyPing, _) => {
@@ -312,12 +323,16 @@ mod tests {
 
     #[test]
     fn a_handshake_that_starts_like_the_old_ping_is_unchecked() {
-        for (rest, unchecked) in [(&b"\0\xfb\x05"[..], Some(NO_PING)), (PING_HOST, None)] {
+        let is_unchecked = |packets: &[&'static [u8]]| {
             let mut decoder = Minecraft.open();
-            let [_, second] = [&b"\xfe\x01"[..], rest]
-                .map(|data| crate::decode(&Minecraft, &mut *decoder, FromClient, &data.into()));
-            assert_eq!(second.signals.unchecked, unchecked);
-        }
+            let decode = |&data| {
+                crate::decode(&Minecraft, &mut *decoder, FromClient, &Bytes::from_static(data))
+            };
+            packets.iter().map(decode).any(|it| it.signals.unchecked.is_some())
+        };
+        assert!(is_unchecked(&[b"\xfe\x01", b"\0\xfb\x05"]));
+        assert!(is_unchecked(&[b"\xfe", b"\xfa\0\0"]));
+        assert!(!is_unchecked(&[b"\xfe", b"\x01", PING_HOST, b"\0"]));
     }
 
     #[test]

@@ -8,7 +8,7 @@ use prost_reflect::MessageDescriptor;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer, ser};
-use tollbridge_model::{Fields, Value};
+use tollbridge_model::{Fields, Name, Value};
 
 use super::{MAX_NESTING, protobuf, too_deep, too_many_values};
 
@@ -156,17 +156,6 @@ impl<const IS_JSON: bool> Serialize for Written<'_, IS_JSON> {
             Value::Bytes(bytes) => output.serialize_bytes(bytes),
             Value::List(items) => output.collect_seq(items.iter().map(Self)),
             Value::Map(Fields(fields)) => match &fields[..] {
-                [named @ .., (name, Value::List(pairs))] if name == PAIRS => {
-                    let mut map = output.serialize_map(Some(named.len() + pairs.len()))?;
-                    named
-                        .iter()
-                        .try_for_each(|(name, it)| map.serialize_entry(&**name, &Self(it)))?;
-                    for entry in pairs {
-                        let [key, value] = pair(entry)?;
-                        map.serialize_entry(&Self(key), &Self(value))?;
-                    }
-                    map.end()
-                }
                 [(name, value)] if name == EXTENSION => match pair(value)? {
                     [Value::Signed(kind), bytes] => output.serialize_newtype_struct(
                         rmp_serde::MSGPACK_EXT_STRUCT_NAME,
@@ -174,10 +163,29 @@ impl<const IS_JSON: bool> Serialize for Written<'_, IS_JSON> {
                     ),
                     _ => Err(ser::Error::custom("an extension cannot be replaced")),
                 },
-                _ => output.collect_map(fields.iter().map(|(name, value)| (&**name, Self(value)))),
+                _ => {
+                    let pairs = fields.iter().find_map(pairs_in).unwrap_or_default();
+                    let named = Vec::from_iter(fields.iter().filter(|it| pairs_in(it).is_none()));
+                    let mut map = output.serialize_map(Some(named.len() + pairs.len()))?;
+                    for (name, value) in named {
+                        map.serialize_entry(&**name, &Self(value))?;
+                    }
+                    for entry in pairs {
+                        let [key, value] = pair(entry)?;
+                        map.serialize_entry(&Self(key), &Self(value))?;
+                    }
+                    map.end()
+                }
             },
             plain => plain.serialize(output),
         }
+    }
+}
+
+fn pairs_in((name, value): &(Name, Value)) -> Option<&[Value]> {
+    match value {
+        Value::List(pairs) if name == PAIRS => Some(pairs),
+        _ => None,
     }
 }
 
