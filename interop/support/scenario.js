@@ -1,7 +1,7 @@
 // A proxy with a route for each thing that the dashboards chart, and the clients that make it happen.
 
 import assert from "node:assert/strict";
-import { once } from "node:events";
+import { on } from "node:events";
 import { renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 
@@ -103,7 +103,10 @@ export class Scenario {
     const member = await joinRoom(this.#t, url("party"), "secret");
     const leaver = await joinRoom(this.#t, url("party"), "secret");
     leaver.send(member.address, "bound");
-    await once(member.socket, "message");
+    // Only the datagram shows that the proxy knows the leaver's port. The list of members may come before it.
+    for await (const [frame] of on(member.socket, "message", { signal: AbortSignal.timeout(30_000) })) {
+      if (frame.includes("bound")) break;
+    }
     leaver.socket.terminate();
     await until("a broadcast to miss a member", () => (member.send("255.255.255.255", "any games?"), metric("room_undelivered_total")));
     member.send("192.0.2.1", "outside the room");
