@@ -17,6 +17,9 @@ use crate::model::{
     DecodeError, Direction, Moment, Rate, Reason, SessionInfo, Tags, Throttle, Transport,
 };
 
+/// For each kind of line about what happens to sessions.
+const EVENT_LOG_RATE: Rate = Rate::new(5.0, 50.0);
+
 pub struct RouteMetrics {
     pub(super) name: Arc<str>,
     pub(super) scope: Scope,
@@ -123,10 +126,10 @@ impl RouteMetrics {
             bans: scope.counter("script_bans_total", "Addresses that scripts have banned."),
             links: Direction::BOTH.map(|from| LinkMetrics::new(&scope.with("side", from.sender()))),
             scope,
-            session_log: Throttle::new(Rate::new(5.0, 50.0)),
-            move_log: Throttle::new(Rate::new(5.0, 50.0)),
-            ban_log: Throttle::new(Rate::new(5.0, 50.0)),
-            warning_log: Throttle::new(Rate::new(5.0, 50.0)),
+            session_log: Throttle::new(EVENT_LOG_RATE),
+            move_log: Throttle::new(EVENT_LOG_RATE),
+            ban_log: Throttle::new(EVENT_LOG_RATE),
+            warning_log: Throttle::new(EVENT_LOG_RATE),
             custom,
             withheld_ban_log: Throttle::for_warnings(),
             flood_log: Throttle::for_warnings(),

@@ -11,6 +11,7 @@
 ---@field globals table the script's
 ---@field hooks table<string, function>
 ---@field record_error fun(thrown: any) fails the call
+---@field nil_if_short fun(ok: boolean, ...: any): ...
 ---@field compile fun(module: string): function
 ---@field check_loading fun() fails unless the script is loading
 ---@field packet_readers fun(packet: table, meta: table, fields: table, ...: function): function ...
@@ -58,16 +59,6 @@ local function check_format(format)
   if not ok then error("bad format for packet:unpack: " .. string.match(size, ": (.*)")) end
 end
 
----@param ok boolean
-local function nil_if_short(ok, ...)
-  if ok then return ... end
-  local thrown = ...
-  for _, sign in ipairs { "too short", "out of string", "unfinished string", "does not fit" } do
-    if string.find(thrown, sign, 1, true) then return nil end
-  end
-  error(thrown, 0)
-end
-
 ---@param format string
 ---@param position? integer
 local function unpack_checked(self, format, position)
@@ -76,7 +67,7 @@ local function unpack_checked(self, format, position)
   check_format(format)
   position = math.tointeger(position or 1) or error("the position must be an integer")
   if position < -#data then return nil end
-  return nil_if_short(library.pcall(library.string.unpack, format, data, position))
+  return host.nil_if_short(library.pcall(library.string.unpack, format, data, position))
 end
 
 local lazy = getmetatable(fields)

@@ -1,6 +1,6 @@
 -- Returns the function that evaluates an expression on a packet.
 
-local expression, library, by_message = ...
+local expression, library, by_message, nil_if_short = ...
 
 local methods = {}
 
@@ -9,16 +9,6 @@ local methods = {}
 ---@return integer? ...
 function methods.byte(packet, first, last)
   return library.string.byte(packet.data, first, last)
-end
-
----@param ok boolean
-local function nil_if_short(ok, ...)
-  if ok then return ... end
-  local thrown = ...
-  for _, sign in ipairs { "too short", "out of string", "unfinished string", "does not fit" } do
-    if library.string.find(thrown, sign, 1, true) then return nil end
-  end
-  error(thrown, 0)
 end
 
 ---@param format string

@@ -9,6 +9,7 @@ use mlua::{Function, Lua, Result, Table, Value};
 use super::arguments::unknown_field;
 use super::budget::STEPS_PER_CALL;
 use super::error::{self, HOST_CHUNK, key_text};
+use super::packet::nil_if_short;
 use super::{Standalone, session, tables};
 use crate::config;
 use crate::metrics::RouteMetrics;
@@ -59,7 +60,7 @@ impl Expression {
         // A misspelt name would otherwise be nil, and would silently select nothing.
         host.globals.set_metatable(Some(strict_metatable(lua, "filter", ARGUMENTS)?))?;
         let driver = lua.load(include_str!("expression.lua")).set_name(HOST_CHUNK);
-        let attempt = driver.call((chunk, &host.globals, by_message))?;
+        let attempt = driver.call((chunk, &host.globals, by_message, nil_if_short(lua)?))?;
         let packet_meta = strict_metatable(lua, "packet", PACKET)?;
         let session_meta = session::fields_metatable(lua, &host.call)?;
         host.end_loading(Moment::START);

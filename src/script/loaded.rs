@@ -263,6 +263,7 @@ fn dispatcher(
     host.set("compile", require::compiler(lua, call, script, &globals.table, sources)?)?;
     host.set("check_loading", call.function(lua, |_, call, ()| call.check_loading("require"))?)?;
     host.set("packet_readers", lua.create_function(packet_readers)?)?;
+    host.set("nil_if_short", packet::nil_if_short(lua)?)?;
     host.set("string_meta", lua.type_metatable::<mlua::LuaString>())?;
     let packet = packet::fields(lua, call)?;
     host.set("message", message::fields(lua, call, &packet)?)?;

@@ -4,12 +4,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use mlua::{IntoLua, Lua, Result, Table, Value};
+use mlua::{Function, IntoLua, Lua, Result, Table, Value};
 
 use super::actions::send;
 use super::arguments::{number, optional, reason, string, unknown_field, wrong_value};
 use super::call::{CallContext, check_receiver};
-use super::error::key_text;
+use super::error::{HOST_CHUNK, key_text};
 use super::tables;
 use crate::model::{Direction, LONGEST_DELAY, Verdict};
 
@@ -18,6 +18,11 @@ pub const NAMES: &[&str] = &[
     "from", "len", "data", "server_ip", "server_port", "decoded", "error", "duplicate", "late",
     "seq_modulus", "byte", "unpack", "drop", "answer", "replace", "delay",
 ];
+
+/// Described in `nil_if_short.lua`.
+pub fn nil_if_short(lua: &Lua) -> Result<Function> {
+    lua.load(include_str!("nil_if_short.lua")).set_name(HOST_CHUNK).call(())
+}
 
 pub fn fields(lua: &Lua, call: &Rc<CallContext>) -> Result<Table> {
     let fields = lua.create_table()?;

@@ -84,7 +84,8 @@ impl Redact {
     pub fn shows_in(&self, bytes: &[u8]) -> bool {
         let has_one = |text: &[u8]| !self.secrets_in(text).is_empty();
         let without_zeros = || Vec::from_iter(bytes.iter().copied().filter(|&byte| byte != 0));
-        bytes.find_byteset(SIGNS).is_some() && (has_one(bytes) || has_one(&without_zeros()))
+        bytes.find_byteset(SIGNS).is_some()
+            && (has_one(bytes) || (bytes.contains(&0) && has_one(&without_zeros())))
     }
 
     /// As [`shows_in`](Self::shows_in), for text that need not start on a byte boundary, as in

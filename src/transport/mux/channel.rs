@@ -208,7 +208,7 @@ impl Channel {
         self.is_stream = is_stream;
         self.reopening =
             (is_resumed && self.socket.is_none()).then(|| Box::pin(sleep(REOPEN_TIMEOUT)));
-        self.socket.inspect(|&socket| self.outbox.push(MuxFrame::opened(socket, is_stream)));
+        self.socket.inspect(|&socket| self.outbox.push(MuxFrame::opened(socket, is_stream, None)));
     }
 
     /// Sends `ACCEPT` to the client, for a stream that another member of its room has opened. The

@@ -151,12 +151,9 @@ impl MuxFrame {
         frame(ACCEPT, socket, &ends(port, Some(from.into())))
     }
 
-    pub fn opened(socket: SocketId, is_stream: bool) -> Packet {
-        frame(OPENED, socket, &[is_stream.into()])
-    }
-
-    pub(super) fn opened_in_lane(socket: SocketId, new_lane: Option<u8>) -> Packet {
-        frame(OPENED, socket, &[&[0], new_lane.as_slice()].concat())
+    /// `new_lane` is set if the proxy has moved the socket out of the lane that the page asked for.
+    pub fn opened(socket: SocketId, is_stream: bool, new_lane: Option<u8>) -> Packet {
+        frame(OPENED, socket, &[&[is_stream.into()], new_lane.as_slice()].concat())
     }
 
     pub fn close(socket: SocketId, reason: &Reason) -> Packet {

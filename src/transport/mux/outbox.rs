@@ -61,7 +61,7 @@ impl MuxOutbox {
     /// Queues the `OPENED` of a socket in a lane. `new_lane` is set if the page asked for another.
     pub fn push_opened(&self, socket: SocketId, new_lane: Option<u8>) {
         let frames = &mut *self.lock();
-        frames.push(MuxFrame::opened_in_lane(socket, new_lane.filter(|_| frames.takes_notices)));
+        frames.push(MuxFrame::opened(socket, false, new_lane.filter(|_| frames.takes_notices)));
     }
 
     /// Queues datagrams for as long as there is room. It is for the mux itself, which sends next
